@@ -1,0 +1,1 @@
+"""Things that run: jobs, environments, datasets."""

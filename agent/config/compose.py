@@ -1,0 +1,108 @@
+"""Hydra's side of the config: what it must know of us, and its errors in plain words."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import (
+    ConfigCompositionException,
+    HydraException,
+    MissingConfigException,
+    OverrideParseException,
+)
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from ... import cfg as shipped
+from ...util.errors import UserError, first_line, suggest
+from .schema import SCHEMAS
+
+CONFIG_FOLDER = Path(shipped.__file__).parent
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
+
+# Their keys depend on a kind that a checkpoint may decide, so they hold only what was asked for.
+ARCHITECTURE_SECTIONS = ("policy", "network", "encoder")
+
+
+def register() -> None:
+    """Give Hydra each job's defaults, which live in the schemas, and our resolvers."""
+    for job, schema in SCHEMAS.items():
+        defaults = asdict(schema())
+        defaults.update({name: {} for name in ARCHITECTURE_SECTIONS if name in defaults}, job=job)
+        ConfigStore.instance().store(job, defaults, group="schema", package="_global_")
+    OmegaConf.register_new_resolver("new_logdir", _new_logdir, replace=True, use_cache=True)
+    OmegaConf.register_new_resolver(
+        "shipped", lambda name: str(CONFIG_FOLDER / "data" / name), replace=True
+    )
+
+
+def _new_logdir(job: str) -> str:
+    return f"runs/{job}/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
+
+
+def shipped_options(group: str) -> list[str]:
+    names = {path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml")}
+    return sorted(names - {"none", "auto"})
+
+
+def open_override(argument: str) -> str:
+    """Let `a.b=c` set a key that Hydra has not seen. The schemas judge it, with better words."""
+    is_nested_key = re.match(r"(?!hydra\.)\w+(\.\w+)+=", argument)
+    return f"++{argument}" if is_nested_key else argument
+
+
+def to_plain(composed: DictConfig) -> dict[str, Any]:
+    plain = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    return cast(dict[str, Any], plain)
+
+
+def compose(config_name: str, overrides: Sequence[str]) -> dict[str, Any]:
+    return to_plain(hydra.compose(config_name, [open_override(item) for item in overrides]))
+
+
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """Compose our configs, even inside a program that is a Hydra application itself."""
+    register()
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_module("policytune.cfg", version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+def explain(error: Exception, job: str) -> UserError:
+    """One of CONFIG_ERRORS, as a message that says what to type."""
+    text = str(error)
+    if isinstance(error, OverrideParseException):
+        return UserError(
+            f"Cannot read the argument {error.override.removeprefix('++')!r}. Write key=value, "
+            "and quote a value with unusual characters twice: \"key='a (b)'\"."
+        )
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        if not group:
+            return UserError(f"There is no job {name!r}. {suggest(name, SCHEMAS)}")
+        if error.options:
+            return UserError(f"There is no {group}={name}. {suggest(name, error.options)}")
+    unknown = re.match(r"Could not override '(\w+)'", text)
+    if isinstance(error, ConfigCompositionException) and unknown and job in SCHEMAS:
+        known = {field.name for field in fields(SCHEMAS[job])} - {"job", unknown[1]} | {"task"}
+        return UserError(f"Unknown key {unknown[1]} for {job}. {suggest(unknown[1], known)}")
+    if isinstance(error, YAMLError):
+        return UserError(f"A config file is not valid YAML: {' '.join(text.split())}")
+    if text.startswith("Ambiguous value"):
+        return UserError(f"{first_line(error)}. Add --multirun to sweep, or write a list as [a,b].")
+    where = f" (in {key})" if (key := getattr(error, "full_key", None)) else ""
+    return UserError(f"Cannot build the config{where}: {first_line(error)}.")

@@ -1,0 +1,122 @@
+"""The config keys of PPO: `train.*` and `objective.*`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ...util.errors import UserError
+from ...util.schema import key, section
+
+
+@dataclass
+class SchedulerConfig:
+    kind: Literal["cosine", "linear"] = key(
+        "cosine", "Cosine cycles counted in iterations, or one line over the run's budget."
+    )
+    first_cycle_steps: int = key(1000, "Iterations in the first cosine cycle.", low=1)
+    warmup_steps: int = key(0, "Iterations in which a cycle rises from `min_lr`.", low=0)
+    min_lr: float | None = key(None, "The lowest rate; null: flat for cosine, 0 for linear.", low=0)
+    cycle_mult: float = key(1.0, "Stretches each next cycle.", low=1)
+    gamma: float = key(1.0, "Scales each next cycle's peak.", above=0, high=1)
+
+    def check(self, prefix: str) -> None:
+        if self.warmup_steps >= self.first_cycle_steps:
+            raise UserError(
+                f"{prefix}warmup_steps={self.warmup_steps} must be less than "
+                f"{prefix}first_cycle_steps={self.first_cycle_steps}."
+            )
+        if self.kind == "linear" and (self.warmup_steps, self.cycle_mult, self.gamma) != (0, 1, 1):
+            raise UserError(
+                f"{prefix}kind=linear has no warmup_steps, cycle_mult or gamma. Use kind=cosine."
+            )
+
+
+@dataclass
+class PPOTrainConfig:
+    n_train_itr: int | None = key(500, "Stop after this many iterations.", low=1)
+    max_env_steps: int | None = key(None, "Stop after this many simulator steps.", low=1)
+    max_seconds: float | None = key(None, "Stop after this long, evaluation included.", above=0)
+    target_return: float | None = key(None, "Stop when `eval/return` reaches this.")
+    target_success: float | None = key(
+        None, "Stop when `eval/success` reaches this.", low=0, high=1
+    )
+    val_freq: int = key(10, "Iterations between evaluations.", low=1)
+    val_episodes: int = key(32, "Episodes that choose `best.pt`.", low=1)
+    save_model_freq: int = key(10, "Iterations between saves of `last.pt`.", low=1)
+    return_window: int | None = key(
+        None, "Episodes that `train/return` averages; null: the iteration's.", low=1
+    )
+
+    n_steps: int = key(125, "Chunks per environment in an iteration.", low=1)
+    gamma: float = key(0.99, "Discount per chunk.", low=0, high=1)
+    gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
+    reward_scale_running: bool = key(True, "Divide rewards by the spread of discounted returns.")
+    reward_scale_const: float = key(1.0, "Then multiply them by this.", above=0)
+    normalize_obs: bool = key(True, "Running scaling of state that no dataset has scaled.")
+
+    update_epochs: int = key(5, "Passes over each rollout.", low=1)
+    batch_size: int = key(2500, "(chunk, decision) pairs per gradient step.", low=1)
+    decisions_per_chunk: int | None = key(
+        None, "Decisions drawn from each chunk per epoch; null: shuffle all pairs.", low=1
+    )
+    logprob_batch_size: int = key(10000, "Most rows in a forward pass. Bounds memory only.", low=1)
+    target_kl: float | None = key(1.0, "Stop the update when `approx_kl` passes this.", above=0)
+    target_kl_check: Literal["minibatch", "epoch"] = key(
+        "minibatch", "Check each minibatch, or the whole batch after each epoch."
+    )
+    norm_adv: bool = key(True, "Normalise advantages in each minibatch.")
+    ent_coef: float = key(0.0, "Weight of the entropy bonus.", low=0)
+    vf_coef: float = key(0.5, "Weight of the value loss.", low=0)
+    use_bc_loss: bool = key(False, "Add the loss of imitating the base policy.")
+    bc_loss_coeff: float = key(0.1, "Weight of that loss.", low=0)
+
+    n_critic_warmup_itr: int = key(0, "First iterations, in which only the critic learns.", low=0)
+    actor_lr: float = key(1e-4, "The actor's peak learning rate.", above=0)
+    actor_weight_decay: float = key(0.0, "The actor's AdamW weight decay.", low=0)
+    actor_lr_scheduler: SchedulerConfig = section(SchedulerConfig)
+    critic_lr: float = key(1e-3, "The critic's peak learning rate.", above=0)
+    critic_weight_decay: float = key(0.0, "The critic's AdamW weight decay.", low=0)
+    critic_lr_scheduler: SchedulerConfig = section(SchedulerConfig)
+    adam_eps: float = key(1e-8, "Epsilon of both optimisers.", above=0)
+    max_grad_norm: float | None = key(None, "Clip the actor's gradient to this norm.", above=0)
+    critic_max_grad_norm: float | None = key(None, "The same for the critic.", above=0)
+
+    def check(self, prefix: str) -> None:
+        if not (self.n_train_itr or self.max_env_steps or self.max_seconds):
+            raise UserError(
+                f"The run has no end. Set {prefix}n_train_itr, {prefix}max_env_steps or "
+                f"{prefix}max_seconds."
+            )
+        for name in ("actor_lr", "critic_lr"):
+            peak, least = getattr(self, name), getattr(self, f"{name}_scheduler").min_lr
+            if least is not None and least > peak:
+                raise UserError(
+                    f"{prefix}{name}_scheduler.min_lr={least} is above {prefix}{name}={peak}. "
+                    "Lower it, or set it to null for a flat rate."
+                )
+
+
+@dataclass
+class ObjectiveConfig:
+    clip: bool = key(True, "Clip the probability ratio.")
+    clip_range: float = key(0.2, "PPO's epsilon.", above=0)
+    final_clip_factor: float | None = key(
+        None, "Multiply the clip range by a line from 1 to this over the run.", low=0
+    )
+    value_clip: float | None = key(None, "Clip the value's move at this.", above=0)
+    advantage_quantiles: list[float] | None = key(
+        None, "Clip advantages to these two quantiles.", low=0, high=1
+    )
+    kl_penalty: bool = key(False, "Add the adaptive KL penalty.")
+    kl_coef: float = key(1.0, "The penalty's starting coefficient.", above=0)
+    kl_target: float = key(0.01, "The KL that the coefficient steers towards.", above=0)
+    kl_cutoff_coef: float = key(1000.0, "Weight of the squared KL above twice the target.", low=0)
+
+    def check(self, prefix: str) -> None:
+        quantiles = self.advantage_quantiles
+        if quantiles is not None and (len(quantiles) != 2 or quantiles[0] >= quantiles[1]):
+            raise UserError(f"{prefix}advantage_quantiles must be [low,high], but is {quantiles}.")
+        if self.final_clip_factor is not None and not self.clip:
+            raise UserError(
+                f"{prefix}final_clip_factor would do nothing with {prefix}clip=false. "
+                "Use objective=clip or objective=clip_kl."
+            )

@@ -1,0 +1,115 @@
+"""From a composed config to a checked one, filled in from the checkpoint or the simulator."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ...model.settings import EncoderSettings, network_schema, policy_schema
+from ...util.checkpoint import find_checkpoint, read_checkpoint
+from ...util.errors import UserError, suggest
+from ...util.schema import parse
+from ..run_folder import check_unused
+from .compose import ARCHITECTURE_SECTIONS, shipped_options
+from .schema import SCHEMAS, JobConfig, PPOConfig
+
+Raw = dict[str, Any]
+# Composes the user's overrides again, on top of the given group choices.
+Recompose = Callable[[list[str]], Raw]
+
+_CHECKPOINT_KEY = {"finetune": "base_policy_path", "eval": "checkpoint", "collect": "checkpoint"}
+_PATH_KEYS = {
+    "quickstart": ["dataset.path"],
+    "pretrain": ["dataset.path"],
+    "import_dppo": ["checkpoint", "dppo_config", "normalization_path"],
+    **{job: [name] for job, name in _CHECKPOINT_KEY.items()},
+}
+_NEEDS_TASK = ("quickstart", "finetune", "ppo", "eval", "collect")
+
+
+def resolve(raw: Raw, recompose: Recompose) -> JobConfig:
+    job = str(raw.get("job"))
+    if job not in SCHEMAS:
+        raise UserError(f"The config's job cannot be {job!r}. {suggest(job, SCHEMAS)}")
+    # Everything that can be judged without torch or a simulator goes first.
+    early = parse(SCHEMAS[job], _known_so_far(raw))
+    _check_paths(early)
+    check_unused(Path(early.logdir).expanduser())
+    if job in _CHECKPOINT_KEY:
+        raw = _inherit(raw, getattr(early, _CHECKPOINT_KEY[job]), recompose)
+    if job in _NEEDS_TASK and raw["env"]["name"] is None:
+        raise UserError(
+            f"{job} needs a task. Add task=NAME ({', '.join(shipped_options('task'))}), "
+            "with env.name=ID for task=gym."
+        )
+    if job == "ppo" and "kind" not in raw["policy"]:
+        from ..env.make import describe_env
+
+        discrete = describe_env(early.env).n_choices is not None
+        raw = recompose([f"policy={'categorical' if discrete else 'gaussian'}"])
+    cfg = parse(SCHEMAS[job], {**raw, "logdir": str(Path(early.logdir).expanduser())})
+    if isinstance(cfg, PPOConfig):
+        cfg.check_policy_supports_objective()
+    return cfg
+
+
+def _known_so_far(raw: Raw) -> Raw:
+    """Without the sections whose schema or defaults a checkpoint or simulator will decide."""
+    undecided = (
+        raw["job"] == "ppo" and isinstance(raw["policy"], dict) and "kind" not in raw["policy"]
+    )
+    if raw["job"] not in _CHECKPOINT_KEY and not undecided:
+        return raw
+    return {
+        name: value
+        for name, value in raw.items()
+        if name not in ARCHITECTURE_SECTIONS or not isinstance(value, dict)
+    }
+
+
+def _check_paths(cfg: JobConfig) -> None:
+    for name in _PATH_KEYS.get(cfg.job, []):
+        value: Any = cfg
+        for part in name.split("."):
+            value = getattr(value, part)
+        if value is None:
+            raise UserError(f"{cfg.job} needs {name}. Add {name}=PATH, or see --help.")
+        if not Path(value).expanduser().exists():
+            raise UserError(f"{name}={value} does not exist. Check the path, from {Path.cwd()}.")
+    if cfg.job not in _CHECKPOINT_KEY and getattr(cfg, "base_policy_path", None):
+        raise UserError(f"{cfg.job} takes no base_policy_path. Use --config-name=finetune.")
+
+
+def _inherit(asked: Raw, path: str, recompose: Recompose) -> Raw:
+    """Take the policy, and the task unless one was given, from the checkpoint.
+
+    Their names also bring their tuned defaults, as if the user had typed them.
+    """
+    file = find_checkpoint(path)
+    stored = read_checkpoint(file)
+    architecture = stored["policy"]["architecture"]
+    env = stored["env"] if asked["env"]["name"] is None else None
+    groups = []
+    if env and env["task"] in shipped_options("task"):
+        groups.append(f"task={env['task']}")
+    kind = architecture["policy"]["kind"]
+    if asked["job"] == "finetune" and kind in shipped_options("policy"):
+        groups.append(f"policy={kind}")
+    raw = recompose(groups)
+    if env:
+        given = {name: asked["env"][name] for name in env if asked["env"][name]}
+        raw["env"].update({**env, **given, "kwargs": {**env["kwargs"], **asked["env"]["kwargs"]}})
+
+    schemas = policy_schema(architecture["policy"]), network_schema(architecture["network"])
+    for name, schema in zip(ARCHITECTURE_SECTIONS, (*schemas, EncoderSettings), strict=True):
+        fixed = {field.name for field in fields(schema) if field.metadata.get("fixed")}
+        if stored["policy"]["finetuned"]:  # these say which steps the fine-tuned copy serves
+            fixed |= {"ft_denoising_steps", "ddim_steps"}
+        for key, value in raw[name].items():
+            if key in fixed and (has := architecture[name].get(key, value)) != value:
+                raise UserError(
+                    f"{name}.{key}={value} does not fit {file}, which was trained with {has}. "
+                    "Leave it out, or pretrain again with it."
+                )
+        raw[name] = {**architecture[name], **raw[name]}
+    return raw

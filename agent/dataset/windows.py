@@ -1,0 +1,34 @@
+"""Training examples cut from episodes: a history of observations, and the chunk that follows."""
+
+import torch
+from torch import Tensor
+
+from ...model.network.encoder import Observations
+from ...model.policy.base import Policy
+from .episodes import Episodes
+
+
+class Windows:
+    """One example per step, gathered on demand.
+
+    An episode's first observation stands in for earlier ones, as it does in a simulator, and
+    its last action for later ones.
+    """
+
+    def __init__(self, episodes: Episodes, policy: Policy) -> None:
+        device, lengths = policy.device, torch.from_numpy(episodes.lengths)
+        self.obs = {
+            name: torch.from_numpy(episodes.obs[name]).to(device) for name in policy.spaces.obs
+        }
+        self.actions = policy.to_scaled(torch.from_numpy(episodes.actions).to(device))
+        self.episode = torch.arange(len(lengths)).repeat_interleave(lengths).to(device)  # [N]
+        self._last = (lengths.cumsum(0) - 1).to(device)[self.episode, None]
+        self._first = (lengths.cumsum(0) - lengths).to(device)[self.episode, None]
+        self._back = torch.arange(1 - policy.settings.cond_steps, 1, device=device)
+        self._ahead = torch.arange(policy.settings.horizon_steps, device=device)
+
+    def __getitem__(self, rows: Tensor) -> tuple[Observations, Tensor]:
+        """Raw observations [B, To, ...] and scaled chunks [B, Ta, Da]."""
+        past = torch.maximum(rows[:, None] + self._back, self._first[rows])
+        future = torch.minimum(rows[:, None] + self._ahead, self._last[rows])
+        return {name: array[past] for name, array in self.obs.items()}, self.actions[future]

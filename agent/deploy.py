@@ -1,0 +1,113 @@
+"""A trained policy as a robot uses it: arrays in raw units, in and out."""
+
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..model.policy.base import Policy
+from ..util.errors import UserError
+from .policy_file import read_policy
+
+
+def load_policy(path: str | Path, device: str = "cpu", seed: int = 0) -> "LoadedPolicy":
+    """Load a checkpoint file or a run folder. `seed` seeds the policy's sampling."""
+    return LoadedPolicy(read_policy(path).to(device), seed)
+
+
+class LoadedPolicy:
+    def __init__(self, policy: Policy, seed: int) -> None:
+        self._policy, self._spaces = policy, policy.spaces
+        self._generator = torch.Generator().manual_seed(seed)
+        self._history: deque[dict[str, np.ndarray]] = deque(maxlen=policy.settings.cond_steps)
+        self._pending: deque[np.ndarray] = deque()
+
+    def reset(self) -> None:
+        """Start an episode: forget the history and the rest of the chunk."""
+        self._history.clear()
+        self._pending.clear()
+
+    def act(self, observation: Any) -> Any:
+        """The next action for one observation. Call it on every step."""
+        self._history.append(self._arrays(observation, ()))
+        while len(self._history) < self._policy.settings.cond_steps:
+            self._history.append(self._history[-1])
+        if not self._pending:
+            stacked = {
+                name: np.stack([step[name] for step in self._history])[None]
+                for name in self._spaces.obs
+            }
+            self._pending.extend(self.plan(stacked)[0, : self._policy.settings.executed])
+        return self._pending.popleft().reshape(self._spaces.action_shape)[()]
+
+    @torch.no_grad()
+    def plan(self, observations: Any, noise: Any = None) -> np.ndarray:
+        """Chunks [B, Ta, Da] for observations [B, To, Do], most recent last.
+
+        `noise` is the starting noise [B, Ta, Da], or that and each step's [B, S+1, Ta, Da].
+        """
+        policy = self._policy
+        arrays = self._arrays(observations, ("B", policy.settings.cond_steps))
+        obs = {name: torch.from_numpy(array).to(policy.device) for name, array in arrays.items()}
+        rows = len(next(iter(obs.values())))
+        full_noise = self._noise(rows, noise).to(policy.device)
+        chunks = policy.to_raw(policy.act(obs, full_noise)).cpu().numpy()
+        if self._spaces.action_low is not None:
+            np.clip(chunks, self._spaces.action_low, self._spaces.action_high, out=chunks)
+        return chunks
+
+    def _noise(self, rows: int, given: Any) -> torch.Tensor:
+        policy = self._policy
+        noise = policy.draw_noise(rows, self._generator)
+        if given is None:
+            return noise
+        if not policy.settings.denoises:
+            raise UserError(f"A {policy.settings.kind} policy has no starting noise. Pass None.")
+        given = torch.from_numpy(np.array(given, np.float32))
+        if given.shape == noise.shape:
+            return given
+        if given.shape != noise[:, 0].shape:
+            raise UserError(
+                f"noise must have shape {list(noise[:, 0].shape)} or {list(noise.shape)}, "
+                f"but has {list(given.shape)}."
+            )
+        noise[:, 0] = given
+        return noise
+
+    def _arrays(self, observation: Any, leading: tuple[Any, ...]) -> dict[str, np.ndarray]:
+        """Checked copies, since a driver may reuse its buffer for the next observation."""
+        arrays = {}
+        for name, shape in self._spaces.obs.items():
+            value = np.asarray(self._lookup(observation, name))
+            if name in self._spaces.images and value.dtype != np.uint8:
+                raise UserError(f"The picture {name!r} must be uint8, but is {value.dtype}.")
+            if shape == [1] and value.ndim == len(leading):
+                value = value[..., None]
+            wanted = [*leading, *shape]
+            if len(wanted) != value.ndim or any(
+                size not in ("B", has) for size, has in zip(wanted, value.shape, strict=True)
+            ):
+                raise UserError(
+                    f"The observation {name!r} must have shape {wanted}, "
+                    f"but has {list(value.shape)}."
+                )
+            if not np.isfinite(value).all():
+                raise UserError(f"The observation {name!r} holds NaN or infinity.")
+            arrays[name] = value.astype(np.uint8 if name in self._spaces.images else np.float32)
+        return arrays
+
+    def _lookup(self, observation: Any, name: str) -> Any:
+        if not isinstance(observation, Mapping) and len(self._spaces.obs) == 1:
+            return observation
+        if isinstance(observation, Mapping) and name in observation:
+            return observation[name]
+        for part in name.split("/"):
+            if not isinstance(observation, Mapping) or part not in observation:
+                raise UserError(
+                    f"The observation lacks {name!r}. Pass a dict of {list(self._spaces.obs)}."
+                )
+            observation = observation[part]
+        return observation

@@ -1,0 +1,1 @@
+"""Vector environments. Imports no torch, so that workers start light."""

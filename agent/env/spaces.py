@@ -1,0 +1,89 @@
+"""Gymnasium's spaces, observations and actions, in our terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...model.spaces import Spaces, is_image
+from ...util.errors import UserError
+
+_ARRAYS = (spaces.Box, spaces.MultiBinary)
+_ONE_HOT = (spaces.Discrete, spaces.MultiDiscrete)
+
+
+class ObservationReader:
+    """Turns an observation into a flat dict of arrays.
+
+    A lone array is named "state", or "image" if it is a picture. Nested keys are joined by "/".
+    """
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.leaves = {}
+        for path, leaf in _leaves(space, ()):
+            picture = is_image(leaf.shape or (), leaf.dtype)
+            name = "/".join(map(str, path)) or ("image" if picture else "state")
+            self.leaves[name] = (path, leaf, np.uint8 if picture else np.float32)
+
+    def shapes(self) -> dict[str, list[int]]:
+        return {
+            name: [spaces.flatdim(leaf)] if isinstance(leaf, _ONE_HOT) else [*(leaf.shape or [1])]
+            for name, (_, leaf, _) in self.leaves.items()
+        }
+
+    def images(self) -> list[str]:
+        return [name for name, (_, _, dtype) in self.leaves.items() if dtype is np.uint8]
+
+    def read(self, observation: Any, name: str) -> np.ndarray:
+        """A copy, since a simulator may reuse its buffer."""
+        path, leaf, dtype = self.leaves[name]
+        for part in path:
+            observation = observation[part]
+        if isinstance(leaf, _ONE_HOT):
+            observation = spaces.flatten(leaf, observation)
+        return np.array(observation, dtype, ndmin=1)
+
+
+def _leaves(space: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for name, child in children:
+            yield from _leaves(child, (*path, name))
+    elif isinstance(space, _ARRAYS + _ONE_HOT):
+        yield path, space
+    else:
+        raise UserError(
+            f"The observation space {space} is not supported. "
+            "Use env.wrappers to turn it into a Box, or a Dict of them."
+        )
+
+
+def describe(observation_space: spaces.Space[Any], action_space: Any) -> Spaces:
+    reader = ObservationReader(observation_space)
+    actions: dict[str, Any] = {}
+    if isinstance(action_space, _ONE_HOT):
+        single = isinstance(action_space, spaces.Discrete)
+        actions["n_choices"] = np.ravel(action_space.n if single else action_space.nvec).tolist()  # type: ignore[union-attr]
+        if np.any(action_space.start):
+            raise UserError(
+                f"The action space {action_space} does not start at 0. "
+                "Use env.wrappers to shift it."
+            )
+    elif not isinstance(action_space, spaces.Box):
+        raise UserError(
+            f"The action space {action_space} is not supported. "
+            "Use env.wrappers to turn it into a Box, Discrete or MultiDiscrete."
+        )
+    elif action_space.is_bounded() and np.abs([action_space.low, action_space.high]).max() < 1e30:
+        actions["action_low"] = action_space.low.ravel().tolist()
+        actions["action_high"] = action_space.high.ravel().tolist()
+    return Spaces(reader.shapes(), list(action_space.shape or ()), reader.images(), **actions)
+
+
+def to_simulator(chunks: np.ndarray, space: Any) -> np.ndarray:
+    """[n, A, Da] -> [n, A, *space.shape], inside the space's bounds and of its type."""
+    chunks = chunks.reshape(*chunks.shape[:2], *space.shape)
+    if isinstance(space, spaces.Box):
+        chunks = np.minimum(np.maximum(chunks, space.low), space.high)
+    return chunks.astype(space.dtype, copy=False)

@@ -1,0 +1,48 @@
+"""Choosing how to step a task. Every choice gives the same episodes."""
+
+import time
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from ..config.schema import EnvConfig
+from .base import VectorEnv, View
+from .local import LocalEnvs
+from .make import find_spec, make_env
+from .processes import ProcessEnvs
+
+# A round of messages costs about this, so cheaper rounds stay in this process.
+_MESSAGE_SECONDS = 1e-3
+
+
+def make_vector_env(
+    cfg: EnvConfig, view: View, n_envs: int, chunk_steps: int, n_cores: int
+) -> VectorEnv:
+    assert cfg.name is not None
+    spec, n_workers = find_spec(cfg.name), cfg.n_workers
+    if n_workers is None:
+        if "mujoco" in str(spec.entry_point):
+            from . import locomotion
+
+            if locomotion.serves(cfg, spec):
+                return locomotion.LocomotionEnvs(cfg, spec, view, n_envs, n_cores)
+        parallel = min(n_cores, n_envs) > 1
+        slow = parallel and _seconds_per_step(cfg, spec) * n_envs * chunk_steps > _MESSAGE_SECONDS
+        n_workers = n_cores if slow else 0
+    if n_workers == 0:
+        return LocalEnvs(cfg, spec, view)
+    return ProcessEnvs(cfg, spec, view, min(n_workers, n_envs))
+
+
+def _seconds_per_step(cfg: EnvConfig, spec: EnvSpec) -> float:
+    times = []
+    with make_env(cfg, spec) as env:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        for _ in range(5):
+            action, start = env.action_space.sample(), time.perf_counter()
+            _, _, terminated, truncated, _ = env.step(action)
+            times.append(time.perf_counter() - start)
+            if terminated or truncated:
+                break
+    return float(np.median(times))

@@ -1,0 +1,76 @@
+"""The collect job: record a policy's episodes as a dataset."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from ...util.console import say
+from ..dataset.episodes import Episodes
+from ..dataset.npz import write_npz
+from ..env.base import Arrays, Chunk, VectorEnv
+from .eval_job import EvalJob
+from .evaluate import Evaluator
+from .score import describe_score
+
+
+class CollectJob(EvalJob):
+    def run(self) -> dict[str, Any]:
+        cfg, task = self.cfg, self.task
+        # Every key is recorded, so that a teacher that sees state can make data for pixels.
+        evaluator = Evaluator(cfg.env, self.policy, cfg.seed, self.n_cores, list(task.obs))
+        with closing(evaluator):
+            recorder = _Recorder(evaluator.envs, cfg.n_episodes)
+            score = evaluator.score(self.policy, "collect", cfg.n_episodes, recorder.step)
+        episodes = recorder.episodes()
+        if task.action_low is not None:  # as the simulator received them
+            np.clip(episodes.actions, task.action_low, task.action_high, out=episodes.actions)
+        self.create_folder()
+        path = self.folder.path / "dataset.npz"
+        write_npz(path, episodes)
+        self.folder.write_result(score)
+        say(f"{cfg.env.name}: {describe_score(score)}")
+        say(f"Wrote {len(episodes.actions):,} steps to {path}")
+        chosen = [] if cfg.env.task in (None, "gym") else [f"task={cfg.env.task}"]
+        head = ["policy=categorical"] if task.n_choices else []
+        extra = [*(chosen or ["task=gym", f"env.name={cfg.env.name}"]), *head]
+        self.suggest_next("pretrain", *extra, **{"dataset.path": path})
+        return score
+
+
+class _Recorder:
+    """Plays each chunk an action at a time, to see the observations inside it."""
+
+    def __init__(self, envs: VectorEnv, n_episodes: int) -> None:
+        self._envs = envs
+        self._steps: list[list[tuple[Arrays, np.ndarray, float]]] = [[] for _ in range(n_episodes)]
+
+    def step(
+        self, ids: np.ndarray, episodes: np.ndarray, obs: Arrays, actions: np.ndarray
+    ) -> Chunk:
+        n, live = len(ids), np.arange(len(ids))
+        whole = Chunk(obs, np.zeros(n), np.zeros(n, int), *np.zeros((3, n), bool))
+        for index in range(actions.shape[1]):
+            part = self._envs.step(ids[live], actions[live, index : index + 1])
+            for row, reward in zip(live, part.reward, strict=True):
+                seen = {name: array[row, -1].copy() for name, array in obs.items()}
+                self._steps[episodes[row]].append((seen, actions[row, index], reward))
+            for name, array in obs.items():
+                array[live] = part.obs[name]
+            for total, addition in zip(whole[1:], part[1:], strict=True):
+                total[live] += addition  # on flags, this is "or"
+            live = live[~(part.terminated | part.truncated)]
+            if not len(live):
+                break
+        return whole
+
+    def episodes(self) -> Episodes:
+        seen, actions, rewards = zip(
+            *(step for steps in self._steps for step in steps), strict=True
+        )
+        return Episodes(
+            {name: np.array([step[name] for step in seen]) for name in seen[0]},
+            np.array(actions),
+            np.array([len(steps) for steps in self._steps]),
+            np.array(rewards, np.float32),
+        )

@@ -1,0 +1,33 @@
+"""The eval job: score a checkpoint."""
+
+from contextlib import closing
+from typing import Any
+
+from ...util.console import say
+from ..config.schema import EvalConfig
+from ..env.make import describe_env
+from ..job import Job
+from ..policy_file import read_policy
+from .evaluate import Evaluator
+from .score import describe_score
+
+
+class EvalJob(Job):
+    cfg: EvalConfig
+
+    def __init__(self, cfg: EvalConfig) -> None:
+        super().__init__(cfg)
+        self.policy = read_policy(str(cfg.checkpoint), cfg)
+        self.task = describe_env(cfg.env)
+        self.policy.spaces.check_fits(self.task, f"The policy {cfg.checkpoint}", str(cfg.env.name))
+        self.place(self.policy)
+
+    def run(self) -> dict[str, Any]:
+        cfg = self.cfg
+        with closing(Evaluator(cfg.env, self.policy, cfg.seed, self.n_cores)) as evaluator:
+            score = evaluator.score(self.policy, "report", cfg.n_episodes)
+        self.create_folder()
+        self.folder.write_result(score)
+        say(f"{cfg.env.name}: {describe_score(score)}")
+        say(f"Wrote {self.folder.path / 'result.json'}")
+        return score

@@ -1,0 +1,56 @@
+"""A score: mean return and success rate, each with a 95% interval."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+Score = dict[str, Any]
+
+_Z = 1.959964
+_SMALL_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+
+
+def make_score(returns: np.ndarray, successes: np.ndarray | None) -> Score:
+    n, mean = len(returns), float(returns.mean())
+    margin = _student_t(n - 1) * float(returns.std(ddof=1)) / math.sqrt(n) if n > 1 else 0.0
+    success = None if successes is None else float(successes.mean())
+    return {
+        "return": mean,
+        "return_ci": [mean - margin, mean + margin],
+        "success": success,
+        "success_ci": None if success is None else _wilson(success, n),
+        "episodes": n,
+    }
+
+
+def _student_t(df: int) -> float:
+    """The 97.5% quantile, to 0.1%, by the Cornish-Fisher expansion."""
+    z = _Z
+    terms = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+    )
+    return _SMALL_T.get(df) or z + sum(term / df**power for power, term in enumerate(terms, 1))
+
+
+def _wilson(rate: float, n: int) -> list[float]:
+    """Unlike the normal interval, it has a width at 0% and 100%."""
+    spread = _Z**2 / n
+    centre = (rate + spread / 2) / (1 + spread)
+    margin = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
+    return [max(0.0, min(rate, centre - margin)), min(1.0, max(rate, centre + margin))]
+
+
+def rank(score: Score) -> tuple[float, float]:
+    return score["success"] or 0.0, score["return"]
+
+
+def describe_score(score: Score) -> str:
+    low, high = score["return_ci"]
+    text = f"return {score['return']:,.1f} [{low:,.1f}, {high:,.1f}]"
+    if score["success"] is not None:
+        low, high = score["success_ci"]
+        text += f", success {score['success']:.0%} [{low:.0%}, {high:.0%}]"
+    return f"{text} (95% intervals, {score['episodes']} episodes)"

@@ -1,0 +1,1 @@
+"""PPO: rollout, advantage, objective, update."""

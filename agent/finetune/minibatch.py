@@ -1,0 +1,58 @@
+"""Cutting a batch's (row, decision) pairs into minibatches, and those into pieces."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from ...model.policy.base import Picks
+
+# On a CPU, pieces of this many rows stay in cache.
+_CPU_PIECE = 2048
+
+
+def piece_size(most: int, device: torch.device) -> int:
+    return min(most, _CPU_PIECE) if device.type == "cpu" else most
+
+
+def minibatches(
+    n_rows: int, n_decisions: int, size: int, per_row: int | None, generator: torch.Generator
+) -> Iterator[Picks]:
+    """One epoch: every pair, or `per_row` random decisions of every row.
+
+    A row's picks stand together, so that the critic and the encoder see the row once.
+    """
+    device = generator.device
+    if n_decisions == 1:
+        for rows in torch.randperm(n_rows, generator=generator, device=device).split(size):
+            yield Picks(rows, torch.zeros_like(rows))
+    elif per_row is None:
+        pairs = torch.randperm(n_rows * n_decisions, generator=generator, device=device)
+        for part in pairs.split(size):
+            yield _unflatten(part.sort().values, n_decisions)
+    else:
+        order = torch.randperm(n_rows, generator=generator, device=device)
+        per_row = min(per_row, n_decisions)
+        for rows in order.split(max(1, size // per_row)):
+            lots = torch.rand(len(rows), n_decisions, generator=generator, device=device)
+            yield Picks(rows.repeat_interleave(per_row), lots.topk(per_row).indices.flatten())
+
+
+def all_picks(n_rows: int, n_decisions: int, device: torch.device) -> Picks:
+    return _unflatten(torch.arange(n_rows * n_decisions, device=device), n_decisions)
+
+
+def pieces(picks: Picks, size: int) -> Iterator[tuple[slice, Picks]]:
+    """Even pieces of at most `size` picks, each with its place in the whole."""
+    total = len(picks.row)
+    if total <= size:
+        yield slice(None), picks
+        return
+    step = math.ceil(total / math.ceil(total / size))
+    for start in range(0, total, step):
+        place = slice(start, start + step)
+        yield place, Picks(picks.row[place], picks.k[place])
+
+
+def _unflatten(pairs: torch.Tensor, n_decisions: int) -> Picks:
+    return Picks(pairs // n_decisions, pairs % n_decisions)

@@ -1,0 +1,72 @@
+"""PPO's losses (Schulman et al. 2017), as small pure functions, and the settings they run with."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...model.policy.base import Policy
+from ...util.kl_controller import AdaptiveKLController
+from ...util.scheduler import interpolate
+from ..config.ppo import ObjectiveConfig
+
+
+def surrogate_loss(log_ratio: Tensor, advantages: Tensor, clip_range: Tensor | None) -> Tensor:
+    """Minus the clipped surrogate of each decision. All are [N]."""
+    ratio = log_ratio.exp()
+    if clip_range is None:
+        return -advantages * ratio
+    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
+    return -torch.minimum(advantages * ratio, advantages * clipped)
+
+
+def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:
+    """Half the squared error of each row; with `clip`, the worse of that and a clipped move's."""
+    error = (values - returns).square()
+    if clip is not None:
+        clipped = old_values + (values - old_values).clamp(-clip, clip)
+        error = torch.maximum(error, (clipped - returns).square())
+    return 0.5 * error
+
+
+def kl_penalty(kl: Tensor, coef: float, target: float, cutoff_coef: float) -> Tensor:
+    """The penalty on a minibatch's mean KL, with a squared wall above twice the target."""
+    return coef * kl + cutoff_coef * (kl - 2 * target).clamp(min=0).square()
+
+
+def approx_kl(log_ratio: Tensor) -> Tensor:
+    """An unbiased estimate of KL(old || new) that is never negative."""
+    return (log_ratio.expm1() - log_ratio).mean()
+
+
+class Objective:
+    """The configured losses for one policy's K decisions."""
+
+    def __init__(self, cfg: ObjectiveConfig, policy: Policy, normalize: bool) -> None:
+        self.cfg, self._normalize = cfg, normalize
+        self._weights = torch.tensor(policy.advantage_weights(), device=policy.device)  # [K]
+        self._full_ranges = torch.tensor(policy.clip_ranges(cfg.clip_range), device=policy.device)
+        self.clip_ranges = self._full_ranges  # [K]
+        self.kl_controller = AdaptiveKLController(cfg.kl_coef, cfg.kl_target)
+
+    def anneal(self, progress: float) -> None:
+        self.clip_ranges = self._full_ranges * interpolate(1, self.cfg.final_clip_factor, progress)
+
+    def shape_advantages(self, advantages: Tensor, k: Tensor) -> Tensor:
+        """A whole minibatch's advantages [N]: normalised, clipped, then weighted by decision."""
+        if self._normalize and len(advantages) > 1:
+            spread, mean = torch.std_mean(advantages)
+            advantages = (advantages - mean) / (spread + 1e-8)
+        if self.cfg.advantage_quantiles is not None:
+            low, high = advantages.quantile(advantages.new_tensor(self.cfg.advantage_quantiles))
+            advantages = advantages.clamp(low, high)
+        return advantages * self._weights[k] if len(self._weights) > 1 else advantages
+
+    def policy_loss(self, log_ratio: Tensor, advantages: Tensor, k: Tensor) -> Tensor:
+        return surrogate_loss(log_ratio, advantages, self.clip_ranges[k] if self.cfg.clip else None)
+
+    def penalty(self, kl: Tensor) -> Tensor:
+        return kl_penalty(kl, self.kl_controller.coef, self.cfg.kl_target, self.cfg.kl_cutoff_coef)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.kl_controller.state_dict()

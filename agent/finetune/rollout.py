@@ -1,0 +1,144 @@
+"""Collecting experience: a policy, environments and random generators in, plain data out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...model.network.encoder import Observations
+from ...model.policy.base import Policy
+from ...util.errors import UserError
+from ...util.seeding import derive_seed, generator
+from ...util.stopwatch import Stopwatch
+from ..env.base import Arrays, VectorEnv
+
+
+@dataclass
+class Rollout:
+    """T chunks in each of E environments. Tensors have B = T * E rows, time first.
+
+    Pictures are kept only if they will be encoded again; otherwise `features` stand for them.
+    """
+
+    obs: Observations  # [B, To, ...]
+    features: Tensor  # [B, F]
+    trace: Tensor  # [B, ...]
+    log_prob: Tensor  # [B, K]
+    params: Tensor | None  # [B, K, ...]
+    reward: np.ndarray  # [T, E]
+    terminated: np.ndarray  # [T, E]
+    ended: np.ndarray  # [T, E]: terminated, or stopped by the time limit
+    # Where no later row shows what came next: at time limits, and at the rollout's end.
+    cut_rows: np.ndarray  # [C]
+    cut_obs: Observations  # [C, To, ...]
+    env_steps: int
+    episodes: list[tuple[float, bool]]  # the return and success of each that ended
+
+
+class Collector:
+    """Episodes carry on from one `collect` to the next."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        envs: VectorEnv,
+        n_envs: int,
+        seed: int,
+        keep_params: bool = False,
+        keep_pictures: bool = False,
+    ) -> None:
+        """`keep_params` stores each decision's distribution too, for an exact KL."""
+        self._keep_params, self._keep_pictures = keep_params, keep_pictures
+        self.policy, self.envs, self._seed = policy, envs, seed
+        self._ids = np.arange(n_envs)
+        self._noise = generator(seed, "exploration", policy.device)
+        self._episodes_started = 0
+        self._return, self._success = np.zeros(n_envs), np.zeros(n_envs, bool)
+        self._obs = self._reset(self._ids)
+
+    def _reset(self, ids: np.ndarray) -> Arrays:
+        numbers = range(self._episodes_started, self._episodes_started + len(ids))
+        self._episodes_started += len(ids)
+        self._return[ids], self._success[ids] = 0.0, False
+        return self.envs.reset(ids, [derive_seed(self._seed, "training", n) for n in numbers])
+
+    def _tensors(self, obs: Arrays) -> Observations:
+        return {name: torch.from_numpy(array).to(self.policy.device) for name, array in obs.items()}
+
+    def collect(self, n_steps: int, watch: Stopwatch) -> Rollout:
+        policy, n_envs = self.policy, len(self._ids)
+        pictures = () if self._keep_pictures or policy.encoder.learns else policy.spaces.images
+        kept = [name for name in self._obs if name not in pictures]
+        storage = _Storage(n_steps)
+        reward = np.zeros((n_steps, n_envs))
+        terminated, ended = np.zeros((2, n_steps, n_envs), bool)
+        cut_rows, cut_obs, episodes, env_steps = [], [], [], 0
+        for t in range(n_steps):
+            with torch.no_grad():
+                obs = self._tensors(self._obs)
+                sample = policy.explore(obs, policy.draw_noise(n_envs, self._noise))
+                stored = sample[1:] if self._keep_params else sample[1:-1]
+                storage.put(t, [*(obs[name] for name in kept), *stored])
+                actions = policy.to_raw(sample.action)[:, : policy.settings.executed].cpu().numpy()
+            watch.lap("sampling")
+
+            chunk = self.envs.step(self._ids, actions)
+            reward[t], terminated[t] = chunk.reward, chunk.terminated
+            ended[t] = chunk.terminated | chunk.truncated
+            env_steps += int(chunk.steps.sum())
+            self._return += chunk.reward
+            self._success |= chunk.success
+            self._obs, over, last = chunk.obs, ended[t].nonzero()[0], t == n_steps - 1
+            if last or len(over):
+                cut = ((ended[t] | last) & ~terminated[t]).nonzero()[0]
+                cut_rows.append(t * n_envs + cut)
+                cut_obs.append({name: array[cut] for name, array in chunk.obs.items()})
+            if len(over):
+                episodes += zip(
+                    self._return[over].tolist(), self._success[over].tolist(), strict=True
+                )
+                for name, first in self._reset(over).items():
+                    self._obs[name][over] = first
+            watch.lap("simulator")
+
+        columns = storage.rows()
+        features, trace, log_prob, *params = columns[len(kept) :]
+        if not (np.isfinite(reward).all() and features.isfinite().all()):
+            raise UserError("The simulator gave NaN or infinity as an observation or a reward.")
+        final = {name: np.concatenate([part[name] for part in cut_obs]) for name in self._obs}
+        return Rollout(
+            dict(zip(kept, columns, strict=False)),
+            features,
+            trace,
+            log_prob,
+            params[0] if params else None,
+            reward,
+            terminated,
+            ended,
+            np.concatenate(cut_rows),
+            self._tensors(final),
+            env_steps,
+            episodes,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"noise": self._noise.get_state(), "episodes_started": self._episodes_started}
+
+
+class _Storage:
+    """Columns [T, E, ...], allocated once on the first step's device so that none is copied."""
+
+    def __init__(self, n_steps: int) -> None:
+        self._n_steps = n_steps
+        self._columns: list[Tensor] = []
+
+    def put(self, t: int, values: list[Tensor]) -> None:
+        if not self._columns:
+            self._columns = [value.new_empty(self._n_steps, *value.shape) for value in values]
+        for column, value in zip(self._columns, values, strict=True):
+            column[t] = value
+
+    def rows(self) -> list[Tensor]:
+        return [column.flatten(0, 1) for column in self._columns]

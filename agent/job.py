@@ -1,0 +1,70 @@
+"""What every job shares: the device, the threads and the run folder."""
+
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..model.network.linear import onednn_works, use_kernel
+from ..util.console import say, warn
+from ..util.cpu import fastest_kernel, usable_cores
+from ..util.errors import UserError
+from .config.schema import JobConfig
+from .run_folder import RunFolder
+
+# Our matrices are too small to feed more; further cores still serve the simulator.
+_MOST_TORCH_THREADS = 8
+
+
+class Job:
+    """The constructor checks the input and writes nothing. `run` does the work."""
+
+    def __init__(self, cfg: JobConfig) -> None:
+        self.cfg = cfg
+        self.folder = RunFolder(Path(cfg.logdir))
+        self.device = _device(cfg.device)
+        self.n_cores = cfg.n_threads or usable_cores()
+        torch.set_num_threads(cfg.n_threads or min(self.n_cores, _MOST_TORCH_THREADS))
+        self.kernel = fastest_kernel() if cfg.kernel == "auto" else cfg.kernel
+        if self.kernel == "onednn" and not onednn_works():
+            warn("This torch has no usable oneDNN linear kernel, so its default one is used.")
+            self.kernel = "torch"
+
+    def run(self) -> dict[str, Any]:
+        """Do the job, and return what it wrote to result.json."""
+        raise NotImplementedError
+
+    def place(self, module: torch.nn.Module) -> None:
+        """Put a module on this job's device and matrix kernel."""
+        use_kernel(module.to(self.device), self.kernel)
+
+    def create_folder(self) -> dict[str, Any]:
+        """Write config.yaml, with each automatic choice as it was made."""
+        chosen = {"device": str(self.device), "n_threads": self.n_cores, "kernel": self.kernel}
+        return self.folder.create({**asdict(self.cfg), **chosen})
+
+    def suggest_next(self, job: str, *extra: str, **paths: Path) -> None:
+        script = sys.argv[0]
+        program = ["python", script] if script.endswith("script/run.py") else ["policytune"]
+        overrides = [f"{name}={_hydra_quoted(str(path))}" for name, path in paths.items()]
+        say("Next: " + shlex.join([*program, f"--config-name={job}", *overrides, *extra]))
+
+
+def _hydra_quoted(value: str) -> str:
+    if value.isascii() and shlex.quote(value) == value and not set(value) & set(",="):
+        return value
+    return '"' + value.replace('"', '\\"').replace("${", "\\${") + '"'
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"device={name}, but torch sees {torch.cuda.device_count()} GPUs. Use device=auto."
+        )
+    return device

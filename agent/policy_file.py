@@ -1,0 +1,33 @@
+"""Saving a policy with its task, and loading it back."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..model.policy.base import Policy
+from ..model.policy.build import pack_policy, unpack_policy
+from ..model.settings import Architecture
+from ..util.checkpoint import read_checkpoint, write_checkpoint
+from ..util.errors import UserError, first_line
+from ..util.seeding import seeded_init
+from .config.schema import EnvConfig
+
+# What the task is, as opposed to how many copies one run steps.
+_TASK_KEYS = ("task", "name", "kwargs", "wrappers", "max_episode_steps", "success_key")
+
+
+def save_policy(path: Path, policy: Policy, env: EnvConfig, **extra: Any) -> None:
+    task = {name: asdict(env)[name] for name in _TASK_KEYS} if env.name else None
+    write_checkpoint(path, {"policy": pack_policy(policy), "env": task, **extra})
+
+
+def read_policy(path: str | Path, architecture: Architecture | None = None) -> Policy:
+    content = read_checkpoint(path)
+    try:
+        with seeded_init(0, "overwritten"):
+            return unpack_policy(content["policy"], architecture)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise UserError(
+            f"The checkpoint {path} is damaged or was edited ({first_line(error)}). "
+            "Copy it again or choose another."
+        ) from error

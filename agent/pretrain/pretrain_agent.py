@@ -1,0 +1,134 @@
+"""The pretrain job: behaviour cloning, an epoch per iteration."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...util.console import say
+from ...util.optimizer import adamw
+from ...util.scheduler import half_cosine
+from ...util.seeding import generator
+from ..config.schema import PretrainConfig
+from ..dataset.read import read_dataset
+from ..dataset.windows import Windows
+from ..eval.score import describe_score
+from ..new_policy import policy_for_data
+from ..train_agent import Metrics, TrainAgent
+
+_WARMUP_BATCHES = 50
+_HELD_OUT_ROWS = 2048  # enough for a steady loss, and cheap beside an epoch
+
+
+class PretrainAgent(TrainAgent):
+    """`learner` takes the gradient steps. `policy` is its moving average."""
+
+    cfg: PretrainConfig
+    label, axis = "pretrain", "itr"
+    stands_alone = True  # False when fine-tuning follows, and will score the result itself
+
+    def __init__(self, cfg: PretrainConfig) -> None:
+        super().__init__(cfg)
+        episodes = read_dataset(str(cfg.dataset.path), cfg.normalization_path)
+        self.data_return, self.n_data_episodes = episodes.mean_return, len(episodes.lengths)
+        self.learner = policy_for_data(cfg, episodes)
+        self.place(self.learner)
+        self.policy = copy.deepcopy(self.learner)
+        self.windows = Windows(episodes, self.learner)
+        self.generator = generator(cfg.seed, "pretrain", self.device)
+        self.train_rows, self.held_out_rows = self._split()
+        self.optimizer = adamw(
+            self.learner.parameters(), cfg.train.learning_rate, cfg.train.weight_decay
+        )
+        self.batches_per_epoch = math.ceil(len(self.train_rows) / cfg.train.batch_size)
+        self.n_epochs = cfg.train.n_epochs or math.ceil(
+            cfg.train.n_batches / self.batches_per_epoch
+        )
+        self.batches = 0
+        self.losses: Metrics = {}
+
+    def _split(self) -> tuple[Tensor, Tensor]:
+        """Whole episodes are held out: neighbouring steps are nearly the same example."""
+        total, share = self.n_data_episodes, self.cfg.dataset.held_out
+        n_held_out = min(total - 1, max(1, round(total * share))) if share else 0
+        held_out = torch.isin(self.windows.episode, self._shuffled(total)[:n_held_out])
+        rows = held_out.nonzero()[:, 0]
+        return (~held_out).nonzero()[:, 0], rows[self._shuffled(len(rows))[:_HELD_OUT_ROWS]]
+
+    def _shuffled(self, n: int) -> Tensor:
+        return torch.randperm(n, generator=self.generator, device=self.device)
+
+    def start(self) -> None:
+        super().start()
+        mean = "" if self.data_return is None else f", mean return {self.data_return:,.1f}"
+        say(f"data: {self.n_data_episodes} episodes, {len(self.windows.actions):,} steps{mean}")
+
+    def progress(self) -> float:
+        return max(self.batches / (self.n_epochs * self.batches_per_epoch), self.time_used)
+
+    def intervals(self) -> tuple[int, int]:
+        val_freq = self.cfg.train.val_freq or math.ceil(self.n_epochs / 4)
+        return val_freq, self.cfg.train.save_model_freq or val_freq
+
+    def run_iteration(self) -> Metrics:
+        train, learner = self.cfg.train, self.learner
+        weights, averages = list(learner.parameters()), list(self.policy.parameters())
+        losses = []
+        for rows in self.train_rows[self._shuffled(len(self.train_rows))].split(train.batch_size):
+            rise = min(1.0, (self.batches + 1) / _WARMUP_BATCHES)
+            lr = train.learning_rate * rise * (0.1 + 0.9 * half_cosine(self.progress()))
+            self.optimizer.param_groups[0]["lr"] = lr
+            obs, actions = self.windows[rows]
+            features = learner.encoder(obs, augment=self.generator)
+            loss = learner.imitation_loss(features, actions, self.generator)
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            self.batches += 1
+            # A short memory at first, so that the random start is soon forgotten.
+            decay = min(train.ema_decay, self.batches / (self.batches + 10))
+            with torch.no_grad():
+                torch._foreach_lerp_(averages, weights, 1 - decay)
+            losses.append(loss.detach())
+            if self.time_used >= 1:
+                break
+        train_loss = torch.stack(losses).mean().item()
+        if not math.isfinite(train_loss):
+            raise FloatingPointError("The imitation loss is not finite. Lower train.learning_rate.")
+        self.losses = {"train_loss": train_loss, "val_loss": self._held_out_loss()}
+        return {**self.losses, "learning_rate": lr}
+
+    @torch.no_grad()
+    def _held_out_loss(self) -> float | None:
+        """Of the averaged weights, with the same noise each epoch so that epochs compare."""
+        if not len(self.held_out_rows):
+            return None
+        noise, total = generator(self.cfg.seed, "held out", self.device), 0.0
+        for rows in self.held_out_rows.split(512):
+            obs, actions = self.windows[rows]
+            total += len(rows) * float(
+                self.policy.imitation_loss(self.policy.encoder(obs), actions, noise)
+            )
+        return total / len(self.held_out_rows)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **super().state_dict(),
+            "batches": self.batches,
+            "learner": self.learner.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "generator": self.generator.get_state(),
+        }
+
+    def finish(self) -> dict[str, Any]:
+        final = self.final_score() if self.evaluator and self.stands_alone else None
+        if final:
+            say(f"final: {describe_score(final)}")
+        if self.stands_alone:
+            say(f"Learning curve: {self.folder.path / 'curve.png'}")
+            task = [] if self.evaluator else ["task=gym", "env.name=YOUR_ID"]
+            self.suggest_next("finetune", *task, base_policy_path=self.folder.path)
+        counters = {"epochs": self.itr, "train_seconds": self.train_seconds}
+        return {"final": final, "data_return": self.data_return, **self.losses, **counters}

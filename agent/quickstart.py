@@ -1,0 +1,30 @@
+"""The quickstart job: pretrain, then fine-tune what that gives."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from .config.schema import PretrainConfig, QuickstartConfig
+from .finetune.ppo_agent import TrainPPOAgent
+from .job import Job
+from .pretrain.pretrain_agent import PretrainAgent
+
+
+class Quickstart(Job):
+    """The run folder and the wandb run are fine-tuning's. Pretraining's is `pretrain/` inside."""
+
+    cfg: QuickstartConfig
+
+    def run(self) -> dict[str, Any]:
+        cfg, base = self.cfg, str(self.folder.path / "pretrain")
+        shared = {field.name: getattr(cfg, field.name) for field in fields(PretrainConfig)}
+        own = {
+            "job": "pretrain",
+            "_target_": f"{PretrainAgent.__module__}.{PretrainAgent.__name__}",
+            "logdir": base,
+            "train": cfg.pretrain,
+            "wandb": None,
+        }
+        pretrainer = PretrainAgent(PretrainConfig(**{**shared, **own}))
+        pretrainer.stands_alone = False
+        pretrainer.run()
+        return TrainPPOAgent(replace(cfg, base_policy_path=base)).run()

@@ -1,0 +1,19 @@
+defaults:
+  - schema: collect
+  - common
+  - _self_
+  - task: none
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.eval.collect.CollectJob
+
+hydra:
+  help:
+    header: |
+      collect: write a policy's episodes to logdir/dataset.npz.
+
+        checkpoint=PATH                      a run folder or checkpoint (required)
+        n_episodes=N                         100 unless given
+        task=NAME                            if not the one it was trained for
+
+      Example: policytune --config-name=collect checkpoint=runs/teacher logdir=runs/demos

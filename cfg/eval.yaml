@@ -1,0 +1,19 @@
+defaults:
+  - schema: eval
+  - common
+  - _self_
+  - task: none
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.eval.eval_job.EvalJob
+
+hydra:
+  help:
+    header: |
+      eval: score a policy on seeded episodes, with 95% intervals.
+
+        checkpoint=PATH                      a run folder or checkpoint (required)
+        n_episodes=N                         100 unless given
+        task=NAME                            if not the one it was trained for
+
+      Example: policytune --config-name=eval checkpoint=runs/base n_episodes=200

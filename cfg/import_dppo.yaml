@@ -1,0 +1,21 @@
+defaults:
+  - schema: import_dppo
+  - common
+  - _self_
+  - task: none
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.convert.import_dppo.ImportDPPO
+
+hydra:
+  help:
+    header: |
+      import_dppo: turn a DPPO diffusion MLP checkpoint into one of ours.
+
+        checkpoint=PATH                      DPPO's state_N.pt (required)
+        dppo_config=PATH                     the YAML it was trained with (required)
+        normalization_path=PATH              its normalization.npz (required)
+        task=NAME                            if it is to be run
+
+      Example: policytune --config-name=import_dppo task=hopper checkpoint=state_25.pt
+                 dppo_config=config.yaml normalization_path=normalization.npz

@@ -1,0 +1,2 @@
+clip: true
+kl_penalty: false

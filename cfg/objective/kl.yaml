@@ -1,0 +1,2 @@
+clip: false
+kl_penalty: true

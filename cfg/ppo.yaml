@@ -1,0 +1,48 @@
+defaults:
+  - schema: ppo
+  - common
+  - _self_
+  - task: none
+  - policy: auto
+  - network: mlp
+  - optional tuning/ppo_network: ${network}
+  - objective: clip
+  - experiment: null
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.finetune.ppo_agent.TrainPPOAgent
+
+# Small networks, single actions and the classic settings suit learning from scratch.
+policy:
+  horizon_steps: 1
+encoder:
+  freeze: false
+critic:
+  width: 64
+  depth: 2
+  residual: false
+  activation: tanh
+env:
+  n_envs: 16
+train:
+  n_train_itr: 500
+  n_steps: 128
+  update_epochs: 10
+  batch_size: 256
+  actor_lr: 6e-4
+  max_grad_norm: 0.5
+  adam_eps: 1e-5
+  target_kl: 0.1
+  val_freq: 20
+
+hydra:
+  help:
+    header: |
+      ppo: train a policy from scratch with PPO. The head follows the action space.
+
+        task=NAME                            or task=gym env.name=ID (required)
+        train.max_env_steps=N                or train.n_train_itr, train.max_seconds, train.target_return
+        policy=gaussian|gmm|categorical      objective=clip|kl|clip_kl
+        experiment=cartpole_classic          a complete recipe
+
+      Example: policytune --config-name=ppo task=cartpole train.target_return=475

@@ -1,0 +1,25 @@
+defaults:
+  - schema: pretrain
+  - common
+  - _self_
+  - task: none
+  - policy: diffusion
+  - network: mlp
+  - optional tuning/pretrain_task: ${task}
+  - experiment: null
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.pretrain.pretrain_agent.PretrainAgent
+
+hydra:
+  help:
+    header: |
+      pretrain: train a policy to imitate demonstrations.
+
+        dataset.path=PATH                    an npz file or a Minari folder (required)
+        task=NAME                            to evaluate it, and to fine-tune it later
+        policy=diffusion|flow|gaussian|gmm|categorical   network=mlp|unet
+        policy.horizon_steps=N               actions in a chunk
+        train.n_epochs=N  train.max_seconds=S
+
+      Example: policytune --config-name=pretrain task=hopper dataset.path=demos.npz

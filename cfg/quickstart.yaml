@@ -1,0 +1,33 @@
+defaults:
+  - schema: quickstart
+  - common
+  - _self_
+  - task: hopper
+  - policy: diffusion
+  - network: mlp
+  - objective: clip
+  - optional tuning/finetune_policy: ${policy}
+  - optional tuning/finetune_task: ${task}
+  - experiment: null
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.quickstart.Quickstart
+
+dataset:
+  path: ${shipped:hopper.npz}
+pretrain:
+  n_batches: 4000
+  val_freq: 1000
+train:
+  n_train_itr: 30
+
+hydra:
+  help:
+    header: |
+      quickstart: pretrain on a small shipped Hopper dataset, fine-tune with PPO, and evaluate.
+
+        policy=diffusion|flow|gaussian|gmm   the kind of policy
+        train.n_train_itr=N                  PPO iterations; train.* are the keys of finetune
+        pretrain.n_epochs=N                  pretrain.* are the train.* keys of pretrain
+
+      Example: policytune policy=flow seed=1

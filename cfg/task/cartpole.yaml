@@ -1,0 +1,3 @@
+# @package env
+task: cartpole
+name: CartPole-v1

@@ -1,0 +1,3 @@
+# @package env
+# Any gymnasium id: task=gym env.name=ID
+task: gym

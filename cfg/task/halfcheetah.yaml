@@ -1,0 +1,3 @@
+# @package env
+task: halfcheetah
+name: HalfCheetah-v5

@@ -1,0 +1,3 @@
+# @package env
+task: hopper
+name: Hopper-v5

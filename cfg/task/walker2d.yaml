@@ -1,0 +1,3 @@
+# @package env
+task: walker2d
+name: Walker2d-v5

@@ -1,0 +1,7 @@
+# @package _global_
+# A diffusion ratio averages over dimensions, so it moves far less than other policies' do.
+objective:
+  clip_range: 0.01
+train:
+  decisions_per_chunk: 2
+  batch_size: 2000

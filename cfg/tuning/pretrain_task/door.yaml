@@ -1,0 +1,5 @@
+# @package _global_
+dataset:
+  action_scaling: bounds
+train:
+  n_batches: 8000

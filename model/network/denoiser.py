@@ -1,0 +1,58 @@
+"""Networks that map a noisy chunk, a time and an observation to a chunk."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ..settings import MLPSettings
+from .mlp import PlainMLP, build_mlp
+
+Step = Callable[[Tensor, int], Tensor]  # (chunk [B, Ta, Da], index of its time) -> chunk
+
+
+class TimeEmbedding(nn.Module):
+    frequencies: Tensor
+
+    def __init__(self, size: int, hidden: int) -> None:
+        super().__init__()
+        frequencies = 10000.0 ** -torch.linspace(0, 1, size // 2)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+        self.l1, self.l2 = nn.Linear(size, hidden), nn.Linear(hidden, size)
+
+    def forward(self, times: Tensor) -> Tensor:
+        """[S] -> [S, size]."""
+        angles = times[:, None] * self.frequencies
+        return self.l2(nn.functional.mish(self.l1(torch.cat([angles.sin(), angles.cos()], 1))))
+
+
+class Denoiser(nn.Module):
+    """Callers embed each distinct time once, with `time`, and look the rows up."""
+
+    time: TimeEmbedding
+
+    def forward(self, x: Tensor, embedded_time: Tensor, features: Tensor) -> Tensor:
+        """[B, Ta, Da], [B, time_dim], [B, F] -> [B, Ta, Da]."""
+        raise NotImplementedError
+
+    def stepper(self, features: Tensor, times: Tensor) -> Step:
+        """A sampling loop's step, with all that the steps share worked out once."""
+        table = self.time(times)[:, None].expand(-1, len(features), -1)
+        return lambda x, index: self(x, table[index], features)
+
+
+class MLPDenoiser(Denoiser):
+    def __init__(self, n_features: int, chunk_size: int, settings: MLPSettings) -> None:
+        super().__init__()
+        self.time = TimeEmbedding(settings.time_dim, 2 * settings.time_dim)
+        sizes = [n_features, *settings.cond_dims]
+        self.cond = PlainMLP(sizes, settings.activation) if settings.cond_dims else nn.Identity()
+        self.mlp = build_mlp(chunk_size + settings.time_dim + sizes[-1], chunk_size, settings)
+
+    def forward(self, x: Tensor, embedded_time: Tensor, features: Tensor) -> Tensor:
+        return self.mlp(torch.cat([x.flatten(1), embedded_time, self.cond(features)], 1)).view_as(x)
+
+    def stepper(self, features: Tensor, times: Tensor) -> Step:
+        table = self.time(times)[:, None].expand(-1, len(features), -1).unbind()
+        mlp, cond = self.mlp.repeated(), self.cond(features)
+        return lambda x, index: mlp(torch.cat([x.flatten(1), table[index], cond], 1)).view_as(x)

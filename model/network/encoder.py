@@ -1,0 +1,76 @@
+"""From a dict of raw observations to one feature vector."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..scaling import Scaler
+from ..settings import EncoderSettings
+from ..spaces import Spaces
+from .vision import PretrainedEncoder, SmallCNN, channels_first, random_shift
+
+Observations = dict[str, Tensor]  # each [B, To, ...]; float32, or uint8 for pictures
+
+
+class ObservationEncoder(nn.Module):
+    """Scales the low-dimensional keys and encodes each camera, frame by frame."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        history: int,
+        settings: EncoderSettings,
+        blueprint: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.spaces, self.shift = spaces, settings.shift
+        self.state_keys = [name for name in spaces.obs if name not in spaces.images]
+        n_state = sum(math.prod(spaces.obs[name]) for name in self.state_keys)
+        self.scaler = Scaler(n_state)
+        self.cameras = nn.ModuleList(
+            _camera(spaces.obs[name], settings, blueprint) for name in spaces.images
+        )
+        self.n_features = history * (n_state + len(spaces.images) * settings.features)
+
+    @property
+    def blueprint(self) -> dict[str, Any] | None:
+        """What rebuilds a pretrained image encoder offline."""
+        return getattr(self.cameras[0], "blueprint", None) if self.cameras else None
+
+    @property
+    def learns(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.parameters())
+
+    def state(self, obs: Observations) -> Tensor:
+        """The low-dimensional keys side by side, in raw units: [B, To, Do]."""
+        parts = [obs[name].reshape(*obs[name].shape[:2], -1) for name in self.state_keys]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+
+    def observe(self, obs: Observations) -> None:
+        """Update the running scaling from a batch."""
+        if self.state_keys:
+            self.scaler.observe(self.state(obs)[:, -1])
+
+    def forward(self, obs: Observations, augment: torch.Generator | None = None) -> Tensor:
+        """[B, F]. Pictures are shifted at random if `augment` is given."""
+        parts = [self.scaler(self.state(obs)).flatten(1)] if self.state_keys else []
+        for name, camera in zip(self.spaces.images, self.cameras, strict=True):
+            images = obs[name]
+            if channels_first(self.spaces.obs[name]):
+                images = images.permute(0, 1, 3, 4, 2).contiguous()
+            if augment is not None and self.shift:
+                images = random_shift(images, self.shift, augment)
+            frames = images.flatten(0, 1).permute(0, 3, 1, 2) / 255  # [B * To, C, H, W]
+            parts.append(camera(frames).reshape(len(images), -1))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def _camera(
+    shape: list[int], settings: EncoderSettings, blueprint: dict[str, Any] | None
+) -> nn.Module:
+    height, width, channels = (*shape[1:], shape[0]) if channels_first(shape) else shape
+    if settings.name == "cnn":
+        return SmallCNN(height, width, channels, settings.features)
+    return PretrainedEncoder(settings.name, blueprint, height, width, settings.features)

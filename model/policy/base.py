@@ -1,0 +1,135 @@
+"""What every policy is: a chain of K decisions per action, each with an exact likelihood."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ...util.errors import UserError
+from ..network.denoiser import Denoiser, MLPDenoiser
+from ..network.encoder import ObservationEncoder, Observations
+from ..network.unet import UNetDenoiser
+from ..scaling import Scaler
+from ..settings import Architecture, MLPSettings, PolicySettings, UNetSettings
+from ..spaces import Spaces
+
+
+class Sample(NamedTuple):
+    """An exploring action, and what PPO needs to judge it later."""
+
+    action: Tensor  # [B, Ta, Da], scaled
+    features: Tensor  # [B, F]
+    trace: Tensor  # [B, ...]: what was drawn, in the form that `score` takes
+    log_prob: Tensor  # [B, K]
+    params: Tensor  # [B, K, ...]: each decision's distribution, in the form that `kl` takes
+
+
+class Picks(NamedTuple):
+    """N (row, decision) pairs out of a batch."""
+
+    row: Tensor  # [N]
+    k: Tensor  # [N]
+
+
+class Decisions(NamedTuple):
+    log_prob: Tensor  # [N], as reduced for the PPO ratio
+    entropy: Tensor  # [N]
+    params: Tensor  # [N, ...]
+
+
+class Policy(nn.Module):
+    """Sampling is a pure function of standard normal noise, so callers own all randomness."""
+
+    Settings: ClassVar[type[PolicySettings]] = PolicySettings
+    settings: Any  # an instance of Settings
+    noise_shape: tuple[int, ...]  # of one row
+    n_decisions = 1
+
+    def __init__(
+        self, spaces: Spaces, architecture: Architecture, blueprint: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__()
+        self.spaces, self.architecture, self.settings = spaces, architecture, architecture.policy
+        if self.settings.discrete != (spaces.n_choices is not None):
+            has = "continuous" if spaces.n_choices is None else "discrete"
+            fix = "diffusion, flow, gaussian or gmm" if has == "continuous" else "categorical"
+            raise UserError(
+                f"policy={self.settings.kind} cannot take {has} actions. Use policy={fix}."
+            )
+        if architecture.encoder.name != "cnn" and not spaces.images:
+            raise UserError(
+                f"encoder.name={architecture.encoder.name} encodes pictures, and the policy "
+                f"sees none: its observations are {list(spaces.obs)}."
+            )
+        self.encoder = ObservationEncoder(
+            spaces, self.settings.cond_steps, architecture.encoder, blueprint
+        )
+        self.action_scaler = Scaler(spaces.action_dim)
+        self.chunk_shape = (self.settings.horizon_steps, spaces.action_dim)
+        self.finetuned = False
+        self.build()
+
+    def build(self) -> None:
+        """Make the networks and set `noise_shape`."""
+        raise NotImplementedError
+
+    def act(self, obs: Observations, noise: Tensor) -> Tensor:
+        """Evaluation sampling: scaled chunks [B, Ta, Da]."""
+        raise NotImplementedError
+
+    def explore(self, obs: Observations, noise: Tensor) -> Sample:
+        """Training sampling."""
+        raise NotImplementedError
+
+    def score(self, features: Tensor, trace: Tensor, picks: Picks) -> Decisions:
+        """Today's view of past decisions. Features are per pick [N, F]; `trace` is per row."""
+        raise NotImplementedError
+
+    def kl(self, old: Tensor, new: Tensor, picks: Picks) -> Tensor:
+        """Exact KL(old || new) [N], from two sets of `params`."""
+        raise NotImplementedError
+
+    def imitation_loss(
+        self, features: Tensor, actions: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """The pretraining loss for scaled chunks [B, Ta, Da]."""
+        raise NotImplementedError
+
+    def begin_finetuning(self) -> None:
+        """Freeze what PPO must not train. Acting stays as it was."""
+        self.encoder.requires_grad_(not self.architecture.encoder.freeze)
+        self.finetuned = True
+
+    def reset_noise(self) -> None:
+        """Apply `noise_std` to a policy that keeps its exploration noise in its weights."""
+
+    def anneal(self, progress: float) -> None:
+        """Follow any schedule to this share of the run. Called between iterations."""
+
+    def advantage_weights(self) -> list[float]:
+        """What each of the K decisions' advantage is multiplied by."""
+        return [1.0] * self.n_decisions
+
+    def clip_ranges(self, clip_range: float) -> list[float]:
+        """Each of the K decisions' clip range."""
+        return [clip_range] * self.n_decisions
+
+    @property
+    def device(self) -> torch.device:
+        return self.action_scaler.centre.device
+
+    def draw_noise(self, rows: int, generator: torch.Generator) -> Tensor:
+        return torch.randn(rows, *self.noise_shape, generator=generator, device=generator.device)
+
+    def to_raw(self, actions: Tensor) -> Tensor:
+        return actions if self.settings.discrete else self.action_scaler.unscale(actions)
+
+    def to_scaled(self, actions: Tensor) -> Tensor:
+        return actions if self.settings.discrete else self.action_scaler(actions)
+
+    def new_denoiser(self) -> Denoiser:
+        network, (horizon, action_dim) = self.architecture.network, self.chunk_shape
+        if isinstance(network, UNetSettings):
+            return UNetDenoiser(self.encoder.n_features, action_dim, network)
+        assert isinstance(network, MLPSettings)
+        return MLPDenoiser(self.encoder.n_features, horizon * action_dim, network)

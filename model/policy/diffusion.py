@@ -1,0 +1,139 @@
+"""A diffusion policy whose last denoising steps PPO trains (DPPO, Ren et al. 2024)."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from ...util.scheduler import interpolate
+from .. import normal
+from ..network.denoiser import Denoiser
+from ..network.encoder import ObservationEncoder, Observations
+from ..settings import DiffusionSettings
+from .base import Decisions, Picks, Policy, Sample
+from .noise_schedule import DenoisingStep, sampler_steps, signal_shares
+
+_CLAMP, _CLAMP_FLOOR = (-5.0, 2.0), 0.1  # DPPO's clamp, and the floor it was chosen for
+
+
+class DiffusionPolicy(Policy):
+    """`trace` [B, K+1, Ta, Da] is the chain's end; `params` are the K steps' means."""
+
+    Settings = DiffusionSettings
+    settings: DiffusionSettings
+    signal: Tensor  # [T]
+    table: Tensor  # [S, 6]: the training sampler's DenoisingSteps
+    step_log_std: Tensor  # [K], as log-probabilities use it
+
+    def build(self) -> None:
+        s = self.settings
+        self.n_decisions = s.tuned_steps
+        self.noise_shape = (s.sampling_steps + 1, *self.chunk_shape)
+        self.network = self.new_denoiser()
+        self.tail: Denoiser | None = None  # the fine-tuned copy
+        self.base_encoder: ObservationEncoder | None = None
+        train_eta, eval_eta = (s.ddim_eta, 0.0) if s.ddim_steps else (1.0, 1.0)
+        self._unfloored, self.eval_steps = (
+            sampler_steps(s.denoising_steps, s.sampling_steps, eta, s.predict == "x0")
+            for eta in (train_eta, eval_eta)
+        )
+        self.register_buffer("signal", torch.tensor(signal_shares(s.denoising_steps)), False)
+        self.register_buffer("table", torch.tensor(self._unfloored), False)
+        self.register_buffer("step_log_std", torch.zeros(self.n_decisions), False)
+        self.anneal(0.0)
+
+    def anneal(self, progress: float) -> None:
+        s = self.settings
+        floor = interpolate(s.noise_std, s.final_noise_std, progress)
+        self.train_steps = [step._replace(std=max(step.std, floor)) for step in self._unfloored]
+        floor = s.logprob_std or floor
+        self.step_log_std.copy_(self.table[-self.n_decisions :, -1].clamp(min=floor).log())
+        # A lower floor lifts the density's peak past the clamp, where the gradient vanishes.
+        shift = max(0.0, math.log(_CLAMP_FLOOR / floor)) if s.shift_clamp else 0.0
+        self.clamp = (_CLAMP[0] + shift, _CLAMP[1] + shift)
+
+    def begin_finetuning(self) -> None:
+        if self.tail is None:
+            self.tail = copy.deepcopy(self.network)
+            # The frozen steps keep the image encoder they were trained with.
+            if self.spaces.images and self.n_decisions < self.settings.sampling_steps:
+                self.base_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
+        self.network.requires_grad_(False)
+        super().begin_finetuning()
+
+    def _denoise(
+        self, obs: Observations, noise: Tensor, steps: list[DenoisingStep]
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """The features, the S+1 chunks of the chain, and the S means."""
+        features = base_features = self.encoder(obs)
+        if self.base_encoder is not None and not self.architecture.encoder.freeze:
+            base_features = self.base_encoder(obs)
+        times, n_base = self.table[:, 0], len(steps) - self.n_decisions
+        tuned = (self.tail or self.network).stepper(features, times)
+        base = self.network.stepper(base_features, times) if n_base and self.tail else tuned
+        limit = self.settings.noise_clip
+        kicks = noise[:, 1:].clamp(-limit, limit).unbind(1)
+        chain, means = [noise[:, 0]], []
+        for index, step in enumerate(steps):
+            x = chain[-1]
+            output = (base if index < n_base else tuned)(x, index)
+            x0 = torch.add(x * step.x0_from_x, output, alpha=step.x0_from_output).clamp_(-1, 1)
+            means.append(torch.add(x * step.mean_from_x, x0, alpha=step.mean_from_x0))
+            chain.append(torch.add(means[-1], kicks[index], alpha=step.std))
+        return features, chain, means
+
+    def act(self, obs: Observations, noise: Tensor) -> Tensor:
+        return self._denoise(obs, noise, self.eval_steps)[1][-1]
+
+    def explore(self, obs: Observations, noise: Tensor) -> Sample:
+        features, chain, means = self._denoise(obs, noise, self.train_steps)
+        trace = torch.stack(chain[-self.n_decisions - 1 :], 1)
+        mean = torch.stack(means[-self.n_decisions :], 1)
+        log_prob = normal.log_prob(trace[:, 1:], mean, self.step_log_std[:, None, None])
+        return Sample(chain[-1], features, trace, self.reduce(log_prob), mean)
+
+    def reduce(self, log_prob: Tensor) -> Tensor:
+        """[..., Ta, Da] -> [...]: the clamped mean over the executed steps, for the ratio."""
+        return log_prob[..., : self.settings.executed, :].clamp(*self.clamp).mean((-2, -1))
+
+    def score(self, features: Tensor, trace: Tensor, picks: Picks) -> Decisions:
+        network, table = self.tail or self.network, self.table[-self.n_decisions :]
+        x = trace[picks.row, picks.k]
+        output = network(x, network.time(table[:, 0]).index_select(0, picks.k), features)
+        step = table[picks.k, :, None, None]
+        _, x0_from_x, x0_from_output, mean_from_x0, mean_from_x, _ = step.unbind(1)
+        x0 = (x0_from_x * x + x0_from_output * output).clamp(-1, 1)
+        mean = mean_from_x0 * x0 + mean_from_x * x
+        log_std = self.step_log_std[picks.k]
+        log_prob = normal.log_prob(trace[picks.row, picks.k + 1], mean, log_std[:, None, None])
+        return Decisions(self.reduce(log_prob), normal.entropy(log_std), mean)
+
+    def kl(self, old: Tensor, new: Tensor, picks: Picks) -> Tensor:
+        """Averaged over the executed dimensions, like the log-probability."""
+        log_std = self.step_log_std[picks.k, None, None]
+        return normal.kl(old, log_std, new, log_std)[:, : self.settings.executed].mean((1, 2))
+
+    def imitation_loss(
+        self, features: Tensor, actions: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        n_times, device = len(self.signal), actions.device
+        time = torch.randint(n_times, (len(actions),), generator=generator, device=device)
+        noise = torch.randn(actions.shape, generator=generator, device=device)
+        signal = self.signal[time, None, None]
+        noisy = signal.sqrt() * actions + (1 - signal).sqrt() * noise
+        embedded = self.network.time(torch.arange(n_times, device=device)).index_select(0, time)
+        target = actions if self.settings.predict == "x0" else noise
+        return torch.nn.functional.mse_loss(self.network(noisy, embedded, features), target)
+
+    def advantage_weights(self) -> list[float]:
+        return [self.settings.gamma_denoising**k for k in reversed(range(self.n_decisions))]
+
+    def clip_ranges(self, clip_range: float) -> list[float]:
+        base, rate = self.settings.clip_range_base, self.settings.clip_range_rate
+        if base is None or self.n_decisions == 1:
+            return super().clip_ranges(clip_range)
+        shares = (k / (self.n_decisions - 1) for k in range(self.n_decisions))
+        return [
+            base + (clip_range - base) * math.expm1(rate * u) / math.expm1(rate) for u in shares
+        ]

@@ -1,0 +1,50 @@
+"""The arithmetic of DDPM and DDIM, reduced to one table of numbers per sampler."""
+
+import math
+from typing import NamedTuple
+
+
+class DenoisingStep(NamedTuple):
+    """x0 = clip(x0_from_x * x + x0_from_output * output, -1, 1)
+    next x = mean_from_x0 * x0 + mean_from_x * x + std * noise
+    """
+
+    time: float
+    x0_from_x: float
+    x0_from_output: float
+    mean_from_x0: float
+    mean_from_x: float
+    std: float
+
+
+def signal_shares(n_steps: int) -> list[float]:
+    """Alpha-bar at each time, on the cosine schedule (Nichol and Dhariwal 2021)."""
+
+    def curve(step: int) -> float:
+        return math.cos((step / n_steps + 0.008) / 1.008 * math.pi / 2) ** 2
+
+    shares, share = [], 1.0
+    for step in range(n_steps):
+        share *= max(curve(step + 1) / curve(step), 0.001)
+        shares.append(share)
+    return shares
+
+
+def sampler_steps(
+    n_steps: int, n_sampled: int, eta: float, predicts_x0: bool
+) -> list[DenoisingStep]:
+    """DDIM's steps (Song et al. 2021), noisiest first. All steps at eta 1 are exactly DDPM.
+
+    The noise is recomputed from the clipped x0, which makes the mean linear in x0 and x.
+    """
+    shares = signal_shares(n_steps)
+    steps, previous = [], 1.0
+    for time in range(0, n_sampled * (n_steps // n_sampled), n_steps // n_sampled):
+        share = shares[time]
+        variance = eta**2 * (1 - previous) / (1 - share) * (1 - share / previous)
+        from_x = math.sqrt(max(1 - previous - variance, 0) / (1 - share))
+        from_x0 = math.sqrt(previous) - from_x * math.sqrt(share)
+        x0 = (0.0, 1.0) if predicts_x0 else (share**-0.5, -math.sqrt(1 / share - 1))
+        steps.append(DenoisingStep(time, *x0, from_x0, from_x, math.sqrt(variance)))
+        previous = share
+    return steps[::-1]

@@ -1,0 +1,56 @@
+"""What a policy sees and does, in terms that environments, datasets and checkpoints share."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from ..util.errors import UserError
+
+
+@dataclass(frozen=True)
+class Spaces:
+    obs: dict[str, list[int]]  # the shape of one step, by key
+    action_shape: list[int]  # [] for a single discrete choice
+    images: list[str] = field(default_factory=list)  # the keys that hold uint8 pictures
+    n_choices: list[int] | None = None  # per action dimension, if actions are discrete
+    action_low: list[float] | None = None  # None where unknown or unbounded
+    action_high: list[float] | None = None
+
+    @property
+    def action_dim(self) -> int:
+        return math.prod(self.action_shape)
+
+    def select(self, keys: list[str], asked_by: str) -> "Spaces":
+        """The same spaces with only these observation keys."""
+        for name in keys:
+            if name not in self.obs:
+                raise UserError(
+                    f"{asked_by} names {name!r}, but the observation keys are {list(self.obs)}."
+                )
+        obs = {name: self.obs[name] for name in keys}
+        return replace(self, obs=obs, images=[name for name in keys if name in self.images])
+
+    def check_fits(self, task: "Spaces", what: str, task_name: str) -> None:
+        """Refuse data or a policy, named by `what`, that cannot act in the task."""
+        if problem := self._mismatch(task):
+            raise UserError(
+                f"{what} does not fit {task_name}: {problem}. Choose the task it was made for."
+            )
+
+    def _mismatch(self, task: "Spaces") -> str | None:
+        for name, shape in self.obs.items():
+            if name not in task.obs:
+                return f"it has the observation {name!r}, and the task only {list(task.obs)}"
+            if shape != task.obs[name]:
+                return f"its observation {name!r} has shape {shape}, the task's {task.obs[name]}"
+        if (self.n_choices is None) != (task.n_choices is None):
+            kind = "continuous" if self.n_choices is None else "discrete"
+            return f"its actions are {kind}, and the task's are not"
+        if self.action_dim != task.action_dim:
+            return f"its actions have size {self.action_dim}, the task's {task.action_dim}"
+        if any(a > b for a, b in zip(self.n_choices or [], task.n_choices or [], strict=True)):
+            return f"its actions have {self.n_choices} choices, the task's {task.n_choices}"
+        return None
+
+
+def is_image(shape: tuple[int, ...], dtype: object) -> bool:
+    return len(shape) == 3 and dtype == "uint8"

@@ -1,0 +1,63 @@
+"""The checkpoint file: tensors and plain values only, with a format version."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from .atomic import atomic_write
+from .errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """A file, or a run folder's best.pt, or its last.pt where there is none."""
+    path = Path(path).expanduser()
+    if path.is_file():
+        return path
+    if not path.is_dir():
+        raise UserError(f"There is no checkpoint at {path}. Give a .pt file or a run folder.")
+    for name in ("checkpoint/best.pt", "checkpoint/last.pt", "best.pt", "last.pt"):
+        if (path / name).is_file():
+            return path / name
+    raise UserError(f"{path} holds no checkpoint/best.pt or last.pt. Give a run folder or a file.")
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    import torch
+
+    with atomic_write(path) as file:
+        torch.save({"format": "policytune", "format_version": FORMAT_VERSION, **content}, file)
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = find_checkpoint(path)
+    content = read_tensors(file)
+    if content.get("format") != "policytune":
+        raise UserError(
+            f"{file} is not a policytune checkpoint. "
+            "If DPPO wrote it, convert it with --config-name=import_dppo."
+        )
+    if content.get("format_version") != FORMAT_VERSION:
+        raise UserError(
+            f"{file} has format version {content.get('format_version')}, and this policytune "
+            f"reads version {FORMAT_VERSION}. Upgrade policytune."
+        )
+    return content
+
+
+def read_tensors(file: Path) -> dict[str, Any]:
+    """Any torch file that holds a dict, read without running code from it."""
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises a different type for each kind of damage
+        raise UserError(
+            f"Cannot read {file}: it is damaged, is not a checkpoint, or holds pickled "
+            "objects, which are never loaded. Copy it again or choose another file."
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"{file} holds a {type(content).__name__}, not a checkpoint.")
+    return content

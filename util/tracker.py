@@ -1,0 +1,82 @@
+"""Weights & Biases, kept from ever prompting, stalling or ending a run."""
+
+import netrc
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+from .console import warn
+from .errors import first_line
+
+_INIT_SECONDS = 20
+
+
+def default_mode() -> str:
+    """WANDB_MODE if set; else online for a user who is logged in; else offline."""
+    return os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
+
+
+def _logged_in() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    try:
+        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False
+
+
+class Tracker:
+    def __init__(
+        self, folder: Path, config: dict[str, Any], axis: str, mode: str | None, **names: Any
+    ) -> None:
+        """`names` are wandb.init's project, entity, name and group."""
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        mode = mode or default_mode()
+        if mode == "online" and not _logged_in():
+            warn("Not logged in to wandb, so logging offline. Run `wandb login` to go online.")
+            mode = "offline"
+        self._run: Any = None
+        for attempt in dict.fromkeys([mode, "offline"]):
+            try:
+                self._run = _start(folder, config, attempt, names)
+                self._run.define_metric("*", step_metric=axis)
+                return
+            except Exception as error:
+                warn(f"wandb could not start {attempt}: {first_line(error)}.")
+
+    def log(self, row: dict[str, Any]) -> None:
+        if self._run is None:
+            return
+        try:
+            self._run.log({name: value for name, value in row.items() if value is not None})
+        except Exception as error:
+            warn(f"wandb failed ({first_line(error)}). metrics.jsonl is still being written.")
+            self._run = None
+
+    def close(self, result: dict[str, Any] | None) -> None:
+        """Finish the wandb run, as failed if there is no result."""
+        if self._run is None:
+            return
+        try:
+            self._run.summary.update(result or {})
+            self._run.finish(exit_code=int(result is None))
+        except Exception as error:
+            warn(f"wandb could not finish its run: {first_line(error)}.")
+
+
+def _start(folder: Path, config: dict[str, Any], mode: Any, names: dict[str, Any]) -> Any:
+    import wandb
+
+    offline = mode != "online"
+    settings = wandb.Settings(
+        init_timeout=_INIT_SECONDS,
+        console="off",
+        silent=offline,
+        x_disable_stats=offline,
+        x_disable_meta=offline,
+    )
+    return wandb.init(
+        dir=folder, config=config, mode=mode, reinit="finish_previous", settings=settings, **names
+    )

@@ -49,7 +49,7 @@ def resolve(raw: Raw, recompose: Recompose) -> JobConfig:
         raw = recompose([f"policy={'categorical' if discrete else 'gaussian'}"])
     cfg = parse(SCHEMAS[job], {**raw, "logdir": str(Path(early.logdir).expanduser())})
     if isinstance(cfg, PPOConfig):
-        cfg.check_policy_supports_objective()
+        cfg.check_combination()
     return cfg
 
 
@@ -100,8 +100,12 @@ def _inherit(asked: Raw, path: str, recompose: Recompose) -> Raw:
         given = {name: asked["env"][name] for name in env if asked["env"][name]}
         raw["env"].update({**env, **given, "kwargs": {**env["kwargs"], **asked["env"]["kwargs"]}})
 
-    schemas = policy_schema(architecture["policy"]), network_schema(architecture["network"])
-    for name, schema in zip(ARCHITECTURE_SECTIONS, (*schemas, EncoderSettings), strict=True):
+    schemas: list[type] = [
+        policy_schema(architecture["policy"]),
+        network_schema(architecture["network"]),
+        EncoderSettings,
+    ]
+    for name, schema in zip(ARCHITECTURE_SECTIONS, schemas, strict=True):
         fixed = {field.name for field in fields(schema) if field.metadata.get("fixed")}
         if stored["policy"]["finetuned"]:  # these say which steps the fine-tuned copy serves
             fixed |= {"ft_denoising_steps", "ddim_steps"}

@@ -131,8 +131,8 @@ class PPOConfig(TrainConfig):
     objective: ObjectiveConfig = section(ObjectiveConfig)
     train: PPOTrainConfig = section(PPOTrainConfig)
 
-    def check_policy_supports_objective(self) -> None:
-        """Run once the policy's kind is final, which may take a checkpoint or a simulator."""
+    def check_combination(self) -> None:
+        """Run once the policy and task are final, which may take a checkpoint or a simulator."""
         kind = self.policy.kind
         if self.train.ent_coef and not self.policy.entropy_learns:
             raise UserError(
@@ -150,6 +150,8 @@ class PPOConfig(TrainConfig):
                 "policy.clip_range_base would do nothing with objective.clip=false. "
                 "Set it to null, or use objective=clip_kl."
             )
+        if self.train.target_success is not None and self.env.success_key is None:
+            raise UserError("train.target_success needs a task with success. Set env.success_key.")
         if self.train.use_bc_loss and self.job == "ppo":
             raise UserError(
                 "train.use_bc_loss holds a policy near its base, and the ppo job has none. "

@@ -55,7 +55,7 @@ def _stack(episodes: list[dict[str, Any]], names: list[str], path: Path) -> Epis
         for name, episode, length in zip(names, episodes, lengths, strict=True):
             shape = list(episode[key].shape) if key in episode else None
             # Minari also stores the observation that follows the last action.
-            if shape not in ([rows, *first.shape[1:]] for rows in (length, length + 1)):
+            if shape not in [[rows, *first.shape[1:]] for rows in (length, length + 1)]:
                 raise UserError(
                     f"{path}: {key} of {name} has shape {shape}, where {length} rows of "
                     f"{list(first.shape[1:])} were expected. Repair or drop that episode."

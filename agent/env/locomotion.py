@@ -6,7 +6,7 @@ then worked out for all at once. Episodes are gymnasium's own, bit for bit.
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import mujoco
 import numpy as np
@@ -52,7 +52,7 @@ class LocomotionEnvs:
         self._rules = _TASKS[spec.id]
         self._limit = cfg.max_episode_steps or spec.max_episode_steps or 1000
         self._env: Any = make_env(cfg, spec).unwrapped  # draws the starting states
-        model = self._model = self._env.model
+        model = self._model = cast(Any, self._env).model
         self._state = np.zeros((n_envs, mujoco.mj_stateSize(model, _PHYSICS)))
         self._warm_start = np.zeros((n_envs, model.nv))
         self._length = np.zeros(n_envs, np.int64)

@@ -55,5 +55,5 @@ def make_env(cfg: EnvConfig, spec: EnvSpec) -> gymnasium.Env[Any, Any]:
 
 def describe_env(cfg: EnvConfig) -> Spaces:
     assert cfg.name is not None
-    with make_env(cfg, find_spec(cfg.name)) as env:
+    with contextlib.closing(make_env(cfg, find_spec(cfg.name))) as env:
         return describe(env.observation_space, env.action_space)

@@ -61,16 +61,15 @@ class ProcessEnvs:
     def _ask(self, method: str, ids: np.ndarray, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
         """The workers' replies, and the order that lines them up with `ids` again."""
         owner = ids % len(self._workers)
-        asked = [(self._workers[index], owner == index) for index in np.unique(owner)]
-        replies = []
+        asked, replies = np.unique(owner).tolist(), []
         try:
-            for (process, connection), mine in asked:
-                connection.send((method, ids[mine], rows[mine]))
-            for (process, connection), _ in asked:  # noqa: B007 (named in the error below)
-                replies.append(connection.recv())
+            for index in asked:
+                self._workers[index][1].send((method, ids[owner == index], rows[owner == index]))
+            for index in asked:
+                replies.append(self._workers[index][1].recv())
         except (EOFError, OSError):
             raise RuntimeError(
-                f"A simulator process died with exit status {process.wait()}. "
+                f"A simulator process died with exit status {self._workers[index][0].wait()}. "
                 "Run with env.n_workers=0 to step the simulator in this process and see why."
             ) from None
         for reply in replies:

@@ -41,7 +41,7 @@ class Evaluator:
         rngs: dict[int, np.random.Generator] = {}
         obs = self._begin(ids, episode, stream, rngs)
         while len(ids):
-            noise = np.array([rngs[i].standard_normal(policy.noise_shape, np.float32) for i in ids])
+            noise = np.array([rngs[i].standard_normal(policy.noise_shape, np.float32) for i in ids.tolist()])
             inputs = {
                 name: torch.from_numpy(obs[name]).to(policy.device) for name in policy.spaces.obs
             }

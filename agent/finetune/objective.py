@@ -65,6 +65,9 @@ class Objective:
     def policy_loss(self, log_ratio: Tensor, advantages: Tensor, k: Tensor) -> Tensor:
         return surrogate_loss(log_ratio, advantages, self.clip_ranges[k] if self.cfg.clip else None)
 
+    def is_clipped(self, log_ratio: Tensor, k: Tensor) -> Tensor:
+        return log_ratio.expm1().abs() > self.clip_ranges[k]
+
     def penalty(self, kl: Tensor) -> Tensor:
         return kl_penalty(kl, self.kl_controller.coef, self.cfg.kl_target, self.cfg.kl_cutoff_coef)
 

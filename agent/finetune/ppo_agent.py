@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 
 from ...model.critic import Critic
 from ...util.console import say, warn
-from ...util.errors import UserError
 from ...util.optimizer import adamw
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import CosineAnnealingWarmupRestarts, LinearDecay, Schedule
@@ -41,7 +40,7 @@ class TrainPPOAgent(TrainAgent):
         super().__init__(cfg)
         self.label = "finetune" if cfg.base_policy_path else "ppo"
         train, task = cfg.train, describe_env(cfg.env)
-        _check_intent(cfg)
+        _warn_of_zeros(cfg)
         if cfg.base_policy_path:
             self.policy = read_policy(cfg.base_policy_path, cfg)
             what = f"The policy {cfg.base_policy_path}"
@@ -126,7 +125,7 @@ class TrainPPOAgent(TrainAgent):
         self.actor_optimizer, self.actor_lr_scheduler = self._new_actor_optimizer()
         self.actor_lr_scheduler.load_state_dict(schedule)
         for name, parameter in self.policy.named_parameters():
-            old = self._actor_parameters.get(name)
+            old = self._actor_parameters.get(name, parameter)
             if parameter.requires_grad and old in moments and old.shape == parameter.shape:
                 self.actor_optimizer.state[parameter] = moments[old]
         self._actor_parameters = dict(self.policy.named_parameters())
@@ -174,6 +173,7 @@ class TrainPPOAgent(TrainAgent):
             "train/return": means[0],
             **({"train/success": means[1]} if self.cfg.env.success_key else {}),
             "train/episodes": len(rollout.episodes),
+            "rollout_mb": rollout.megabytes,
             "explained_variance": explained,
             "actor_lr": self.actor_optimizer.param_groups[0]["lr"],
             "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
@@ -229,11 +229,9 @@ def _schedule(optimizer: Optimizer, peak: float, cfg: SchedulerConfig) -> Schedu
     )
 
 
-def _check_intent(cfg: PPOConfig) -> None:
+def _warn_of_zeros(cfg: PPOConfig) -> None:
     """Settings that are valid, and yet do not do what they seem to ask for."""
     train = cfg.train
-    if train.target_success is not None and cfg.env.success_key is None:
-        raise UserError("train.target_success needs a task with success. Set env.success_key.")
     if train.vf_coef == 0:
         warn("train.vf_coef=0 turns off the critic's learning. 0.5 is usual.")
     if train.use_bc_loss and train.bc_loss_coeff == 0:

@@ -36,6 +36,11 @@ class Rollout:
     env_steps: int
     episodes: list[tuple[float, bool]]  # the return and success of each that ended
 
+    @property
+    def megabytes(self) -> float:
+        stored = [*self.obs.values(), *vars(self).values()]
+        return sum(getattr(column, "nbytes", 0) for column in stored) / 1e6
+
 
 class Collector:
     """Episodes carry on from one `collect` to the next."""
@@ -74,7 +79,8 @@ class Collector:
         storage = _Storage(n_steps)
         reward = np.zeros((n_steps, n_envs))
         terminated, ended = np.zeros((2, n_steps, n_envs), bool)
-        cut_rows, cut_obs, episodes, env_steps = [], [], [], 0
+        cut_rows, cut_obs, env_steps = [], [], 0
+        episodes: list[tuple[float, bool]] = []
         for t in range(n_steps):
             with torch.no_grad():
                 obs = self._tensors(self._obs)

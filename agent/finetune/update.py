@@ -1,7 +1,5 @@
 """The one PPO update, for every kind of policy."""
 
-from collections import defaultdict
-
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -13,6 +11,7 @@ from ..config.ppo import PPOTrainConfig
 from .advantage import Batch
 from .minibatch import all_picks, minibatches, piece_size, pieces
 from .objective import Objective, approx_kl, value_loss
+from .update_stats import UpdateStats
 
 
 class PPOUpdate:
@@ -28,14 +27,14 @@ class PPOUpdate:
         self.cfg, self.generator = cfg, generator
         self.piece_size = piece_size(cfg.logprob_batch_size, policy.device)
         self._encodes = policy.encoder.learns
-        self._log: dict[str, list[Tensor]] = defaultdict(list)  # a value per pick or per piece
+        self._stats = UpdateStats(objective)
 
     def run(
         self, batch: Batch, actor_optimizer: Optimizer | None, critic_optimizer: Optimizer
     ) -> dict[str, float]:
         """Run the epochs. Without `actor_optimizer`, only the critic learns."""
         cfg, shape = self.cfg, batch.log_prob.shape
-        self._log.clear()
+        self._stats = UpdateStats(self.objective)
         learns = actor_optimizer is not None
         check = cfg.target_kl_check if learns and cfg.target_kl is not None else None
         limit, epochs, stopped = cfg.target_kl or 0.0, 0, False
@@ -51,7 +50,7 @@ class PPOUpdate:
                         break
                     clip_gradient(actor_optimizer, cfg.max_grad_norm)
                     actor_optimizer.step()
-                elif not self._log:
+                elif self._stats.first_ratio_error is None:
                     with torch.no_grad():  # one look is enough, since the actor stands still
                         self.actor_backward(batch, picks)
                 critic_optimizer.zero_grad()
@@ -61,7 +60,7 @@ class PPOUpdate:
             if check == "epoch":
                 everything = all_picks(shape[0], shape[1], self.policy.device)
                 stopped = bool(approx_kl(self._measure(batch, everything)[0]) > limit)
-        metrics = {**self._summary(), "epochs_run": epochs}
+        metrics = {**self._stats.means(), "epochs_run": epochs}
         if self.objective.cfg.kl_penalty and learns:
             metrics |= self._adapt_penalty(batch)
         return metrics
@@ -79,12 +78,12 @@ class PPOUpdate:
             decisions = self.policy.score(features, batch.trace, piece)
             log_ratio = decisions.log_prob - batch.log_prob[piece]
             losses = objective.policy_loss(log_ratio, advantages[place], piece.k)
-            self._record(policy_loss=losses, entropy=decisions.entropy)
+            self._stats.add(policy_loss=losses, entropy=decisions.entropy)
             if cfg.ent_coef:
                 losses = losses - cfg.ent_coef * decisions.entropy
             if batch.base_trace is not None:
                 bc_losses = -self.policy.score(features, batch.base_trace, piece).log_prob
-                self._record(bc_loss=bc_losses)
+                self._stats.add(bc_loss=bc_losses)
                 losses = losses + cfg.bc_loss_coeff * bc_losses
             loss = losses.sum() / n
             if objective.cfg.kl_penalty and batch.params is not None:
@@ -96,7 +95,7 @@ class PPOUpdate:
                 loss.backward()
             log_ratios.append(log_ratio.detach())
         whole = log_ratios[0] if len(log_ratios) == 1 else torch.cat(log_ratios)
-        self._record(log_ratio=whole, k=picks.k)
+        self._stats.add(log_ratio=whole, k=picks.k)
         return whole
 
     def critic_backward(self, batch: Batch, picks: Picks) -> None:
@@ -110,7 +109,7 @@ class PPOUpdate:
             values = self.critic(batch.critic_inputs[part])
             clip = self.objective.cfg.value_clip
             losses = value_loss(values, batch.values[part], batch.returns[part], clip)
-            self._record(value_loss=losses)
+            self._stats.add(value_loss=losses)
             total = (losses if counts is None else losses * counts[place]).sum()
             (total * (self.cfg.vf_coef / len(picks.row))).backward()
 
@@ -141,23 +140,3 @@ class PPOUpdate:
         used = controller.coef
         controller.update(kl)
         return {"kl": kl, "kl_coef": used}
-
-    def _record(self, **values: Tensor) -> None:
-        for name, value in values.items():
-            self._log[name].append(value.detach())
-
-    def _summary(self) -> dict[str, float]:
-        """Means over every pick that the update looked at."""
-        first = self._log["log_ratio"][0]
-        means = {name: torch.cat(parts) for name, parts in self._log.items()}
-        self._log.clear()
-        log_ratio, clip_range = means.pop("log_ratio"), self.objective.clip_ranges[means.pop("k")]
-        ratio = log_ratio.exp()
-        means |= {
-            "approx_kl": approx_kl(log_ratio),
-            "clip_fraction": ((ratio - 1).abs() > clip_range).float(),
-            "ratio": ratio,
-            "clipped_ratio": ratio.clamp(1 - clip_range, 1 + clip_range),
-            "first_ratio_error": first.expm1().abs().max(),
-        }
-        return {name: values.mean().item() for name, values in means.items()}

@@ -74,7 +74,8 @@ class PretrainAgent(TrainAgent):
 
     def run_iteration(self) -> Metrics:
         train, learner = self.cfg.train, self.learner
-        weights, averages = list(learner.parameters()), list(self.policy.parameters())
+        weights: list[Tensor] = list(learner.parameters())
+        averages: list[Tensor] = list(self.policy.parameters())
         losses = []
         for rows in self.train_rows[self._shuffled(len(self.train_rows))].split(train.batch_size):
             rise = min(1.0, (self.batches + 1) / _WARMUP_BATCHES)

@@ -38,7 +38,8 @@ class GaussianPolicy(DirectPolicy):
                 self.log_std_offset.start_small()
 
     def distribution(self, features: Tensor) -> Tensor:
-        mean, log_std = self.mean(features), self.log_std
+        mean = self.mean(features)
+        log_std: Tensor = self.log_std
         if self.log_std_offset is not None:
             log_std = log_std + self.log_std_offset(features)
         log_std = log_std.clamp(min=MIN_LOG_STD).expand_as(mean)

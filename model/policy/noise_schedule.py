@@ -45,6 +45,6 @@ def sampler_steps(
         from_x = math.sqrt(max(1 - previous - variance, 0) / (1 - share))
         from_x0 = math.sqrt(previous) - from_x * math.sqrt(share)
         x0 = (0.0, 1.0) if predicts_x0 else (share**-0.5, -math.sqrt(1 / share - 1))
-        steps.append(DenoisingStep(time, *x0, from_x0, from_x, math.sqrt(variance)))
+        steps.append(DenoisingStep(time, x0[0], x0[1], from_x0, from_x, math.sqrt(variance)))
         previous = share
     return steps[::-1]

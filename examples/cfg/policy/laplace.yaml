@@ -1,0 +1,2 @@
+kind: examples.laplace.LaplacePolicy
+start_scale: 0.3

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import policytune
+from examples import obstacle
+
+from .helpers import OBSTACLE, ROOT, SMALL
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
+os.environ["PYTHONPATH"] = str(ROOT)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """Default logdirs land here."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def demos(tmp_path_factory):
+    path = tmp_path_factory.mktemp("demos") / "obstacle.npz"
+    obstacle.record(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def base(demos, tmp_path_factory):
+    """The run folder of a small, briefly pretrained diffusion policy."""
+    logdir = tmp_path_factory.mktemp("base")
+    keys = [f"dataset.path={demos}", f"logdir={logdir}", "network.width=32", "train.n_epochs=8"]
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "policy.denoising_steps=6"])
+    return logdir

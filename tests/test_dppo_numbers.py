@@ -1,0 +1,119 @@
+"""Against numbers that DPPO's own code (commit cc7234a) computed from the same weights."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import policytune
+from policytune.agent.config.ppo import ObjectiveConfig
+from policytune.agent.finetune.minibatch import all_picks
+from policytune.agent.finetune.objective import Objective, approx_kl, value_loss
+from policytune.agent.policy_file import read_policy
+from policytune.model import normal
+from policytune.util.scheduler import CosineAnnealingWarmupRestarts
+
+from .helpers import FIXTURES, SHARED, needs_shared
+
+CASES = FIXTURES / "dppo"
+
+
+def import_case(folder, *overrides):
+    keys = [
+        f"checkpoint={folder}",
+        f"dppo_config={folder / 'config.yaml'}",
+        f"normalization_path={folder / 'normalization.npz'}",
+    ]
+    policytune.run("import_dppo", [*keys, "logdir=imported", *overrides])
+    return "imported"
+
+
+def expected(case):
+    return {
+        k: torch.from_numpy(v).float() for k, v in np.load(CASES / case / "expected.npz").items()
+    }
+
+
+def score_chains(policy, want):
+    picks = all_picks(len(want["chains"]), policy.n_decisions, policy.device)
+    features = policy.encoder({"state": want["observations"]})
+    return picks, policy.score(features[picks.row], want["chains"], picks)
+
+
+@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp"])
+def test_actions(case):
+    want = expected(case)
+    policy = policytune.load_policy(import_case(CASES / case))
+    actions = policy.plan(want["observations"].numpy(), want["noise"].numpy())
+    np.testing.assert_allclose(actions, want["actions"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp"])
+@torch.no_grad()
+def test_log_probabilities(case):
+    want, policy = expected(case), read_policy(import_case(CASES / case))
+    _, decisions = score_chains(policy, want)
+    means = decisions.params.view_as(want["log_probs"])
+    each = normal.log_prob(want["chains"][:, 1:], means, policy.step_log_std[:, None, None])
+    # Samples moved far off have log-probabilities in the hundreds, where float32 is coarser.
+    torch.testing.assert_close(each, want["log_probs"], atol=1e-4, rtol=1e-5)
+    reduced = want["log_probs"][:, :, : policy.settings.act_steps].clamp(-5, 2).mean((2, 3))
+    torch.testing.assert_close(decisions.log_prob, reduced.flatten(), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_losses():
+    want, policy = expected("ddpm_mlp"), read_policy(import_case(CASES / "ddpm_mlp"))
+    cfg = ObjectiveConfig(clip_range=0.05, advantage_quantiles=[0.2, 0.8])
+    objective = Objective(cfg, policy, normalize=True)
+    picks, decisions = score_chains(policy, want)
+    log_ratio = decisions.log_prob - policy.reduce(want["old_log_probs"])[picks]
+    advantages = objective.shape_advantages(want["advantages"][picks.row], picks.k)
+    ours = {
+        "policy_loss": objective.policy_loss(log_ratio, advantages, picks.k).mean(),
+        "value_loss": value_loss(want["values"], want["old_values"], want["returns"], 0.2).mean(),
+        "approx_kl": approx_kl(log_ratio),
+        "clip_fraction": objective.is_clipped(log_ratio, picks.k).float().mean(),
+    }
+    for name, value in ours.items():
+        assert value.item() == pytest.approx(want[name].item(), rel=1e-4), name
+
+
+@pytest.mark.parametrize("case", json.loads((CASES / "scheduler.json").read_text()))
+def test_scheduler(case):
+    settings = dict(case)
+    rates = list(settings.pop("learning_rates"))
+    if not settings["warmup_steps"]:
+        rates[0] = settings["max_lr"]  # DPPO spends its first iteration at min_lr by accident
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+    scheduler = CosineAnnealingWarmupRestarts(optimizer, **settings)
+    for rate in rates:
+        assert optimizer.param_groups[0]["lr"] == pytest.approx(rate, rel=1e-4)
+        scheduler.step()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("time_dim: 16", "time_dim: 8", "has shape"),
+        ("activation_type: ReLU", "use_layernorm: true", "disagree on whether"),
+        ("mlp_diffusion.DiffusionMLP", "unet.Unet1D", "describes a Unet1D"),
+        ("obs_dim: 11", "obs_dim: 12", "obs_min has size 11"),
+        ("time_dim: 16", "time_dim: ${eval:'__import__(\"os\").getpid()'}", "cannot work out"),
+        ("randn_clip_value: 3", "eps_clip_value: 2", "eps_clip_value=2"),
+    ],
+)
+def test_a_config_that_does_not_match_is_refused(tmp_path, old, new, message):
+    config = shutil.copytree(CASES / "ddpm_mlp", tmp_path / "case") / "config.yaml"
+    config.write_text(config.read_text().replace(old, new))
+    with pytest.raises(policytune.UserError, match=message):
+        import_case(config.parent)
+
+
+@needs_shared
+def test_imported_hopper_keeps_its_score():
+    imported = import_case(SHARED / "dppo" / "hopper", "task=hopper")
+    score = policytune.run("eval", [f"checkpoint={imported}", "n_episodes=100"])
+    assert 1300 < score["return"] < 1700

@@ -1,0 +1,165 @@
+"""Each tuned path, held equal to the plain one."""
+
+import numpy as np
+import pytest
+import torch
+
+from policytune.agent.config.schema import EnvConfig
+from policytune.agent.env.base import View
+from policytune.agent.env.local import LocalEnvs
+from policytune.agent.env.locomotion import _TASKS, LocomotionEnvs
+from policytune.agent.env.make import describe_env
+from policytune.agent.env.vector import make_vector_env
+from policytune.agent.finetune.advantage import make_batch
+from policytune.agent.finetune.minibatch import minibatches
+from policytune.agent.finetune.objective import value_loss
+from policytune.model.network.linear import onednn_works, use_kernel
+from policytune.model.network.mlp import ResidualMLP
+from policytune.util import cpu
+from policytune.util.seeding import seeded_init
+from policytune.util.stopwatch import Stopwatch
+
+from .helpers import finetuner
+
+
+def gradients(module):
+    found = [p.grad.flatten() for p in module.parameters() if p.grad is not None]
+    module.zero_grad()
+    return torch.cat(found)
+
+
+def assert_same(ours, plain):
+    assert plain.norm() > 0
+    assert (ours - plain).norm() < 1e-4 * plain.norm()
+
+
+@pytest.mark.parametrize("kernel", ["torch", "onednn"])
+@pytest.mark.parametrize(("blocks", "layer_norm"), [(1, False), (1, True), (2, True)])
+def test_folding_and_kernels_change_no_output_or_gradient(kernel, blocks, layer_norm):
+    if kernel == "onednn" and not onednn_works():
+        pytest.skip("this torch has no oneDNN")
+    with seeded_init(0, "test"):
+        mlp, x = ResidualMLP(9, 128, blocks, 4, "mish", layer_norm), torch.randn(100, 9)
+    results = []
+    for tuned in (True, False):
+        mlp.fold = tuned
+        use_kernel(mlp, kernel if tuned else "torch")
+        assert mlp.blocks[0].l1.onednn == (tuned and kernel == "onednn")
+        output = mlp(x)
+        output.square().sum().backward()
+        results.append((output.detach(), gradients(mlp)))
+    for ours, plain in zip(*results, strict=True):
+        assert_same(ours, plain)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [[], ["objective=clip_kl", "objective.kl_target=1e-6"], ["train.use_bc_loss=true"]],
+    ids=["clip", "kl", "bc"],
+)
+def test_pieces_change_no_gradient(base, overrides):
+    agent = finetuner(base, *overrides)
+    with agent.resources:
+        agent.start()
+        rollout = agent.collector.collect(16, Stopwatch())
+    batch = make_batch(rollout, rollout.reward, agent.policy, agent.critic, 0.9, 0.9, 1000)
+    batch.base_trace = agent._base_trace(rollout)
+    with torch.no_grad():
+        agent.policy.tail.mlp.last.bias += 0.03
+    picks = next(minibatches(64, agent.policy.n_decisions, 200, None, agent.generator))
+    results = []
+    for agent.update.piece_size in (17, 1000):
+        agent.update.actor_backward(batch, picks)
+        agent.update.critic_backward(batch, picks)
+        results.append((gradients(agent.policy), gradients(agent.critic)))
+    for ours, plain in zip(*results, strict=True):
+        assert_same(ours, plain)
+
+    once_per_pair = agent.critic(batch.critic_inputs[picks.row])
+    losses = value_loss(once_per_pair, once_per_pair, batch.returns[picks.row], None)
+    (agent.cfg.train.vf_coef * losses.mean()).backward()
+    assert_same(results[0][1], gradients(agent.critic))
+
+
+@pytest.mark.parametrize("name", _TASKS)
+@pytest.mark.parametrize("limit", [None, 23])
+def test_threaded_physics_is_gymnasium_over_whole_episodes(name, limit):
+    view, ids, rng = View(["state"], 2), np.arange(3), np.random.default_rng(0)
+    fast, plain = (
+        make_vector_env(EnvConfig(name=name, max_episode_steps=limit, n_workers=n), view, 3, 3, 2)
+        for n in (None, 0)
+    )
+    assert isinstance(fast, LocomotionEnvs) and isinstance(plain, LocalEnvs)
+    size, over, ends = describe_env(EnvConfig(name=name)).action_dim, ids, np.zeros(2, int)
+    for _ in range(340):
+        if len(over):
+            seeds = rng.integers(1000, size=len(over)).tolist()
+            np.testing.assert_array_equal(
+                fast.reset(over, seeds)["state"], plain.reset(over, seeds)["state"]
+            )
+        actions = rng.normal(0, 0.7, (3, 3, size)).astype(np.float32)
+        ours, theirs = fast.step(ids, actions), plain.step(ids, actions)
+        np.testing.assert_array_equal(ours.obs["state"], theirs.obs["state"])
+        np.testing.assert_allclose(ours.reward, theirs.reward, atol=1e-6)
+        np.testing.assert_array_equal(ours[2:], theirs[2:])
+        over = np.flatnonzero(ours.terminated | ours.truncated)
+        ends += [ours.terminated.sum(), ours.truncated.sum()]
+    assert ends[0] > 0 or name == "HalfCheetah-v5"
+    assert ends[1] > 0 or (limit is None and name != "HalfCheetah-v5")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"kwargs": {"healthy_reward": 2.0}},
+        {"wrappers": ["gymnasium.wrappers.ClipAction"]},
+        {"name": "Swimmer-v5"},
+    ],
+)
+def test_any_change_falls_back_to_the_general_path(change):
+    cfg = EnvConfig(**{"name": "Hopper-v5", **change})
+    assert isinstance(make_vector_env(cfg, View(["state"], 1), 2, 1, 1), LocalEnvs)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quota"),
+    [
+        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        (
+            "4:cpu,cpuacct:/x",
+            {
+                "cpu,cpuacct/cpu.cfs_quota_us": "300000\n",
+                "cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+            },
+            3,
+        ),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_cgroup_quota(tmp_path, membership, files, quota):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cpu.cgroup_quota(tmp_path, tmp_path / "membership") == quota
+
+
+@pytest.mark.parametrize(("mask", "quota", "cores"), [(3, None, 3), (64, 2.5, 2), (64, 0.5, 1)])
+def test_usable_cores(monkeypatch, mask, quota, cores):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(mask)), raising=False)
+    monkeypatch.setattr(cpu, "cgroup_quota", lambda: quota)
+    assert cpu.usable_cores() == cores
+
+
+@pytest.mark.parametrize(
+    ("text", "kernel"),
+    [
+        ("AuthenticAMD\nflags: avx2 avx512f", "onednn"),
+        ("AuthenticAMD\nflags: avx2", "torch"),
+        ("GenuineIntel\nflags: avx2 avx512f", "torch"),
+    ],
+)
+def test_the_kernel_follows_the_cpu(tmp_path, text, kernel):
+    (tmp_path / "cpuinfo").write_text(text)
+    assert cpu.fastest_kernel(tmp_path / "cpuinfo") == kernel

@@ -23,17 +23,19 @@ critic:
   residual: false
   activation: tanh
 env:
-  n_envs: 16
+  n_envs: 8
 train:
   n_train_itr: 500
-  n_steps: 128
+  n_steps: 256
   update_epochs: 10
-  batch_size: 256
-  actor_lr: 6e-4
+  batch_size: 128
+  actor_lr: 3e-4
+  actor_lr_scheduler: {kind: linear}
+  critic_lr_scheduler: {kind: linear}
   max_grad_norm: 0.5
   adam_eps: 1e-5
   target_kl: 0.1
-  val_freq: 20
+  val_freq: 10
 
 hydra:
   help:

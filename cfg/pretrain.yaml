@@ -6,6 +6,7 @@ defaults:
   - policy: diffusion
   - network: mlp
   - optional tuning/pretrain_task: ${task}
+  - optional tuning/pretrain_pair: ${task}_${policy}
   - experiment: null
   - override hydra/job_logging: none
 

@@ -6,6 +6,8 @@ defaults:
   - policy: diffusion
   - network: mlp
   - objective: clip
+  - optional tuning/pretrain_task: ${task}
+  - optional tuning/pretrain_pair: ${task}_${policy}
   - optional tuning/finetune_policy: ${policy}
   - optional tuning/finetune_task: ${task}
   - experiment: null
@@ -16,10 +18,10 @@ _target_: policytune.agent.quickstart.Quickstart
 dataset:
   path: ${shipped:hopper.npz}
 pretrain:
-  n_batches: 4000
+  n_batches: 3000
   val_freq: 1000
 train:
-  n_train_itr: 30
+  n_train_itr: 60
 
 hydra:
   help:

@@ -95,16 +95,9 @@ def test_help_and_config_errors_import_nothing_heavy(argument):
 
 
 def wandb_history(logdir):
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
-    (file,) = Path(logdir).glob("wandb/offline-run-*/*.wandb")
-    store, rows = DataStore(), []
-    store.open_for_scan(str(file))
-    while data := store.scan_data():
-        if items := Record.FromString(data).history.item:
-            rows.append({i.key or i.nested_key[0]: json.loads(i.value_json) for i in items})
-    return rows
+    (run,) = Path(logdir).glob("wandb/offline-run-*")
+    command = [sys.executable, "-m", "wandb", "leet", "history", run, "--keys", "*"]
+    return json.loads(subprocess.check_output(command))["rows"]
 
 
 def test_a_sweep_leaves_a_folder_and_a_wandb_run_per_job():
@@ -123,13 +116,13 @@ def test_a_sweep_leaves_a_folder_and_a_wandb_run_per_job():
 
 
 def test_a_users_subclass_runs_from_the_command_line(base, tmp_path):
-    (tmp_path / "model.py").write_text(
+    (tmp_path / "mine.py").write_text(
         "import policytune\n"
         "class Mine(policytune.TrainPPOAgent):\n"
         "    def run_iteration(self):\n"
         "        return {**super().run_iteration(), 'mine': 7}\n"
     )
-    keys = [f"base_policy_path={base}", "_target_=model.Mine", "logdir='my run'", *SHORT]
+    keys = [f"base_policy_path={base}", "_target_=mine.Mine", "logdir='my run'", *SHORT]
     done = cli("--config-name=finetune", *keys)
     assert done.returncode == 0, done.stderr
     assert metrics("my run")[0]["mine"] == 7

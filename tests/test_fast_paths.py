@@ -1,5 +1,7 @@
 """Each tuned path, held equal to the plain one."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ from policytune.agent.finetune.objective import value_loss
 from policytune.model.network.linear import onednn_works, use_kernel
 from policytune.model.network.mlp import ResidualMLP
 from policytune.util import cpu
+from policytune.util.optimizer import AdamW
 from policytune.util.seeding import seeded_init
 from policytune.util.stopwatch import Stopwatch
 
@@ -163,3 +166,20 @@ def test_usable_cores(monkeypatch, mask, quota, cores):
 def test_the_kernel_follows_the_cpu(tmp_path, text, kernel):
     (tmp_path / "cpuinfo").write_text(text)
     assert cpu.fastest_kernel(tmp_path / "cpuinfo") == kernel
+
+
+def test_our_adamw_is_torchs():
+    with seeded_init(0, "test"):
+        ours, x = torch.nn.Linear(3, 2), torch.randn(8, 3)
+    theirs, settings = copy.deepcopy(ours), {"lr": 0.1, "weight_decay": 0.1, "eps": 1e-3}
+    optimizers = (
+        AdamW(ours.parameters(), **settings),
+        torch.optim.AdamW(theirs.parameters(), **settings),
+    )
+    for layer, optimizer in zip((ours, theirs), optimizers, strict=True):
+        for _ in range(5):
+            optimizer.zero_grad()
+            layer(x).square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(*(optimizer.state_dict()["state"] for optimizer in optimizers))

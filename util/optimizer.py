@@ -1,16 +1,68 @@
 """The optimiser that every job trains with."""
 
+import inspect
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
-def adamw(
-    parameters: Iterable[Tensor], lr: float, weight_decay: float, eps: float = 1e-8
-) -> torch.optim.AdamW:
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    return torch.optim.AdamW(trained, lr=lr, weight_decay=weight_decay, eps=eps, fused=True)
+class AdamW(torch.optim.AdamW):
+    """torch's fused AdamW, with the same state and results but less Python around it.
+
+    torch's own methods import its compiler, which takes seconds and tens of megabytes, and
+    on small networks its bookkeeping costs more than the step.
+    """
+
+    add_param_group = inspect.unwrap(torch.optim.AdamW.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.AdamW.state_dict)
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, weight_decay: float, eps: float = 1e-8
+    ) -> None:
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        super().__init__(trained, lr=lr, weight_decay=weight_decay, eps=eps, fused=True)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            if parameters := [p for p in group["params"] if p.grad is not None]:
+                with torch.no_grad():
+                    self._step_group(parameters, group)
+        return loss
+
+    def _step_group(self, parameters: list[Any], group: dict[str, Any]) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), device=parameter.device)
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+        steps = [state["step"] for state in states]
+        torch._foreach_add_(steps, [steps[0].new_ones(())] * len(steps))
+        torch._fused_adamw_(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            steps,
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=False,
+        )
 
 
 def clip_gradient(optimizer: torch.optim.Optimizer, max_norm: float | None) -> None:
@@ -18,5 +70,6 @@ def clip_gradient(optimizer: torch.optim.Optimizer, max_norm: float | None) -> N
     if max_norm is not None:
         groups = optimizer.param_groups
         grads = [p.grad for group in groups for p in group["params"] if p.grad is not None]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-        torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads))).item()
+        if norm > max_norm:
+            torch._foreach_mul_(grads, grads[0].new_tensor(max_norm / (norm + 1e-6)))

@@ -32,21 +32,21 @@ class SchedulerConfig:
 
 @dataclass
 class PPOTrainConfig:
-    n_train_itr: int | None = key(500, "Stop after this many iterations.", low=1)
+    n_train_itr: int | None = key(2000, "Stop after this many iterations.", low=1)
     max_env_steps: int | None = key(None, "Stop after this many simulator steps.", low=1)
     max_seconds: float | None = key(None, "Stop after this long, evaluation included.", above=0)
     target_return: float | None = key(None, "Stop when `eval/return` reaches this.")
     target_success: float | None = key(
         None, "Stop when `eval/success` reaches this.", low=0, high=1
     )
-    val_freq: int = key(10, "Iterations between evaluations.", low=1)
+    val_freq: int = key(20, "Iterations between evaluations.", low=1)
     val_episodes: int = key(32, "Episodes that choose `best.pt`.", low=1)
-    save_model_freq: int = key(10, "Iterations between saves of `last.pt`.", low=1)
+    save_model_freq: int = key(20, "Iterations between saves of `last.pt`.", low=1)
     return_window: int | None = key(
         None, "Episodes that `train/return` averages; null: the iteration's.", low=1
     )
 
-    n_steps: int = key(125, "Chunks per environment in an iteration.", low=1)
+    n_steps: int = key(32, "Chunks per environment in an iteration.", low=1)
     gamma: float = key(0.99, "Discount per chunk.", low=0, high=1)
     gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
     reward_scale_running: bool = key(True, "Divide rewards by the spread of discounted returns.")
@@ -54,7 +54,7 @@ class PPOTrainConfig:
     normalize_obs: bool = key(True, "Running scaling of state that no dataset has scaled.")
 
     update_epochs: int = key(5, "Passes over each rollout.", low=1)
-    batch_size: int = key(2500, "(chunk, decision) pairs per gradient step.", low=1)
+    batch_size: int = key(640, "(chunk, decision) pairs per gradient step.", low=1)
     decisions_per_chunk: int | None = key(
         None, "Decisions drawn from each chunk per epoch; null: shuffle all pairs.", low=1
     )

@@ -107,8 +107,8 @@ def _inherit(asked: Raw, path: str, recompose: Recompose) -> Raw:
     ]
     for name, schema in zip(ARCHITECTURE_SECTIONS, schemas, strict=True):
         fixed = {field.name for field in fields(schema) if field.metadata.get("fixed")}
-        if stored["policy"]["finetuned"]:  # these say which steps the fine-tuned copy serves
-            fixed |= {"ft_denoising_steps", "ddim_steps"}
+        if stored["policy"]["finetuned"]:  # these say which steps the fine-tuned copies serve
+            fixed |= {"ft_denoising_steps", "ddim_steps", "freeze"}
         for key, value in raw[name].items():
             if key in fixed and (has := architecture[name].get(key, value)) != value:
                 raise UserError(

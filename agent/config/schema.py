@@ -58,7 +58,7 @@ class DatasetConfig:
 @dataclass
 class PretrainTrainConfig:
     n_epochs: int | None = key(None, "Passes over the data; null: about `n_batches`.", low=1)
-    n_batches: int = key(10000, "Sets the length when `n_epochs` is null.", low=1)
+    n_batches: int = key(8000, "Sets the length when `n_epochs` is null.", low=1)
     max_seconds: float | None = key(None, "Stop after this long, evaluation included.", above=0)
     batch_size: int = key(256, "Chunks per gradient step.", low=1)
     learning_rate: float = key(1e-3, "The peak, falling on a cosine to a tenth.", above=0)

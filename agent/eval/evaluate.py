@@ -30,7 +30,7 @@ class Evaluator:
         view = View(keys or list(policy.spaces.obs), policy.settings.cond_steps)
         self.envs: VectorEnv = make_vector_env(cfg, view, _BATCH, policy.settings.executed, n_cores)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def score(
         self, policy: Policy, stream: str, n_episodes: int, stepper: Stepper | None = None
     ) -> Score:
@@ -41,7 +41,9 @@ class Evaluator:
         rngs: dict[int, np.random.Generator] = {}
         obs = self._begin(ids, episode, stream, rngs)
         while len(ids):
-            noise = np.array([rngs[i].standard_normal(policy.noise_shape, np.float32) for i in ids.tolist()])
+            noise = np.array(
+                [rngs[i].standard_normal(policy.noise_shape, np.float32) for i in ids.tolist()]
+            )
             inputs = {
                 name: torch.from_numpy(obs[name]).to(policy.device) for name in policy.spaces.obs
             }

@@ -14,10 +14,11 @@ from ..config.ppo import ObjectiveConfig
 def surrogate_loss(log_ratio: Tensor, advantages: Tensor, clip_range: Tensor | None) -> Tensor:
     """Minus the clipped surrogate of each decision. All are [N]."""
     ratio = log_ratio.exp()
-    if clip_range is None:
-        return -advantages * ratio
-    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
-    return -torch.minimum(advantages * ratio, advantages * clipped)
+    if clip_range is not None:
+        # min(r A, clip(r) A) stops the ratio only on the side that the advantage favours.
+        edge = 1 + clip_range.copysign(advantages)
+        ratio = torch.where((ratio.detach() - edge) * advantages > 0, edge, ratio)
+    return ratio * -advantages
 
 
 def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:
@@ -63,10 +64,13 @@ class Objective:
         return advantages * self._weights[k] if len(self._weights) > 1 else advantages
 
     def policy_loss(self, log_ratio: Tensor, advantages: Tensor, k: Tensor) -> Tensor:
-        return surrogate_loss(log_ratio, advantages, self.clip_ranges[k] if self.cfg.clip else None)
+        return surrogate_loss(log_ratio, advantages, self._ranges(k) if self.cfg.clip else None)
+
+    def _ranges(self, k: Tensor) -> Tensor:
+        return self.clip_ranges.index_select(0, k)
 
     def is_clipped(self, log_ratio: Tensor, k: Tensor) -> Tensor:
-        return log_ratio.expm1().abs() > self.clip_ranges[k]
+        return log_ratio.expm1().abs() > self._ranges(k)
 
     def penalty(self, kl: Tensor) -> Tensor:
         return kl_penalty(kl, self.kl_controller.coef, self.cfg.kl_target, self.cfg.kl_cutoff_coef)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from ...model.critic import Critic
 from ...util.console import say, warn
-from ...util.optimizer import adamw
+from ...util.optimizer import AdamW
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import CosineAnnealingWarmupRestarts, LinearDecay, Schedule
 from ...util.seeding import generator, seeded_init
@@ -59,7 +59,7 @@ class TrainPPOAgent(TrainAgent):
 
         self.actor_optimizer, self.actor_lr_scheduler = self._new_actor_optimizer()
         self._actor_parameters = dict(self.policy.named_parameters())
-        self.critic_optimizer: Optimizer = adamw(
+        self.critic_optimizer: Optimizer = AdamW(
             self.critic.parameters(), train.critic_lr, train.critic_weight_decay, train.adam_eps
         )
         self.critic_lr_scheduler = _schedule(
@@ -132,7 +132,7 @@ class TrainPPOAgent(TrainAgent):
 
     def _new_actor_optimizer(self) -> tuple[Optimizer, Schedule]:
         train = self.cfg.train
-        optimizer = adamw(
+        optimizer = AdamW(
             self.policy.parameters(), train.actor_lr, train.actor_weight_decay, train.adam_eps
         )
         return optimizer, _schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)

@@ -82,7 +82,7 @@ class Collector:
         cut_rows, cut_obs, env_steps = [], [], 0
         episodes: list[tuple[float, bool]] = []
         for t in range(n_steps):
-            with torch.no_grad():
+            with torch.inference_mode():
                 obs = self._tensors(self._obs)
                 sample = policy.explore(obs, policy.draw_noise(n_envs, self._noise))
                 stored = sample[1:] if self._keep_params else sample[1:-1]

@@ -68,7 +68,9 @@ class PPOUpdate:
     def actor_backward(self, batch: Batch, picks: Picks) -> Tensor:
         """Add a minibatch's gradient to the actor, piece by piece. Returns its log ratios."""
         cfg, objective, n = self.cfg, self.objective, len(picks.row)
-        advantages = objective.shape_advantages(batch.advantages[picks.row], picks.k)
+        advantages = objective.shape_advantages(
+            batch.advantages.index_select(0, picks.row), picks.k
+        )
         # The penalty is not linear in the mean KL, so pieces need that mean beforehand.
         split_penalty = objective.cfg.kl_penalty and n > self.piece_size
         mean_kl = self._measure(batch, picks)[1].mean() if split_penalty else None
@@ -106,16 +108,16 @@ class PPOUpdate:
         for start in range(0, len(rows), self.piece_size):
             place = slice(start, start + self.piece_size)
             part = rows[place]
-            values = self.critic(batch.critic_inputs[part])
-            clip = self.objective.cfg.value_clip
-            losses = value_loss(values, batch.values[part], batch.returns[part], clip)
+            values = self.critic(batch.critic_inputs.index_select(0, part))
+            old_values, returns = (x.index_select(0, part) for x in (batch.values, batch.returns))
+            losses = value_loss(values, old_values, returns, self.objective.cfg.value_clip)
             self._stats.add(value_loss=losses)
             total = (losses if counts is None else losses * counts[place]).sum()
             (total * (self.cfg.vf_coef / len(picks.row))).backward()
 
     def _features(self, batch: Batch, rows: Tensor) -> Tensor:
         if not self._encodes:
-            return batch.features[rows]
+            return batch.features.index_select(0, rows)
         distinct, back = rows.unique_consecutive(return_inverse=True)
         obs = {name: batch.obs[name][distinct] for name in self.policy.spaces.obs}
         return self.policy.encoder(obs).index_select(0, back)

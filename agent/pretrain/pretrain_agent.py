@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...util.console import say
-from ...util.optimizer import adamw
+from ...util.optimizer import AdamW
 from ...util.scheduler import half_cosine
 from ...util.seeding import generator
 from ..config.schema import PretrainConfig
@@ -39,7 +39,7 @@ class PretrainAgent(TrainAgent):
         self.windows = Windows(episodes, self.learner)
         self.generator = generator(cfg.seed, "pretrain", self.device)
         self.train_rows, self.held_out_rows = self._split()
-        self.optimizer = adamw(
+        self.optimizer = AdamW(
             self.learner.parameters(), cfg.train.learning_rate, cfg.train.weight_decay
         )
         self.batches_per_epoch = math.ceil(len(self.train_rows) / cfg.train.batch_size)

@@ -6,7 +6,7 @@ defaults:
 
 job: ppo
 env:
-  n_envs: 1
+  n_envs: 8
 network: {width: 64, depth: 2, residual: false, activation: tanh}
 critic: {width: 64, depth: 2, residual: false, activation: tanh}
 objective:
@@ -17,7 +17,7 @@ train:
   val_freq: 25
   save_model_freq: 25
   return_window: 20
-  n_steps: 512
+  n_steps: 64
   gamma: 0.99
   gae_lambda: 0.95
   reward_scale_running: false

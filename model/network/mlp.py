@@ -54,9 +54,11 @@ class PlainMLP(MLP):
             nn.init.zeros_(layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        # `forward` is called directly: on small layers, `__call__` costs more than they do.
         for index, layer in enumerate(self.hidden):
-            x = self.activation(self.norms[index](layer(x)) if self.layer_norm else layer(x))
-        return self.last(x)
+            x = layer.forward(x)
+            x = self.activation(self.norms[index](x) if self.layer_norm else x)
+        return self.last.forward(x)
 
 
 class _Block(nn.Module):

@@ -34,7 +34,7 @@ class CategoricalPolicy(DirectPolicy):
         return params.argmax(-1)
 
     def log_prob(self, params: Tensor, actions: Tensor, steps: int) -> Tensor:
-        return params.gather(-1, actions[:, :steps, :, None]).sum((1, 2, 3))
+        return params.gather(-1, actions[:, :steps].unsqueeze(-1)).sum((1, 2, 3))
 
     def entropy(self, params: Tensor, steps: int) -> Tensor:
         return -(params.exp() * params)[:, :steps].sum((1, 2, 3))

@@ -54,6 +54,7 @@ class DiffusionPolicy(Policy):
         self.clamp = (_CLAMP[0] + shift, _CLAMP[1] + shift)
 
     def begin_finetuning(self) -> None:
+        self.settings.ft_denoising_steps = self.n_decisions  # from now on the weights fix it
         if self.tail is None:
             self.tail = copy.deepcopy(self.network)
             # The frozen steps keep the image encoder they were trained with.

@@ -1,7 +1,6 @@
 # @package _global_
 # A diffusion ratio averages over dimensions, so it moves far less than other policies' do.
 objective:
-  clip_range: 0.01
+  clip_range: 0.02
 train:
   decisions_per_chunk: 2
-  batch_size: 2000

@@ -1,5 +1,3 @@
 # @package _global_
 dataset:
   action_scaling: bounds
-train:
-  n_batches: 8000

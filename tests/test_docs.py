@@ -1,0 +1,23 @@
+import re
+
+from docs import make_config_page
+
+from .helpers import ROOT, finetuner, metrics
+
+
+def test_the_config_page_is_current():
+    page = (ROOT / "docs" / "config.md").read_text()
+    assert page == make_config_page.page(), "run: python docs/make_config_page.py"
+
+
+def test_every_metric_is_explained(base):
+    finetuner(base, "logdir=run", "objective=clip_kl", "train.use_bc_loss=true").run()
+    page = (ROOT / "docs" / "outputs.md").read_text()
+    logged = {*metrics("run")[-1], *metrics(base)[-1]}
+    assert not {name for name in logged if f"`{name}`" not in page}
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"

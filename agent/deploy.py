@@ -84,8 +84,10 @@ class LoadedPolicy:
             value = np.asarray(self._lookup(observation, name))
             if name in self._spaces.images and value.dtype != np.uint8:
                 raise UserError(f"The picture {name!r} must be uint8, but is {value.dtype}.")
-            if shape == [1] and value.ndim == len(leading):
+            if value.ndim == len(leading) and (shape == [1] or name in self._spaces.one_hot):
                 value = value[..., None]
+            if parts := self._spaces.one_hot.get(name):
+                value = _one_hot(value, parts, name)
             wanted = [*leading, *shape]
             if len(wanted) != value.ndim or any(
                 size not in ("B", has) for size, has in zip(wanted, value.shape, strict=True)
@@ -100,14 +102,32 @@ class LoadedPolicy:
         return arrays
 
     def _lookup(self, observation: Any, name: str) -> Any:
+        if isinstance(observation, tuple) and name not in ("state", "image"):
+            observation = _by_position(observation)
         if not isinstance(observation, Mapping) and len(self._spaces.obs) == 1:
             return observation
         if isinstance(observation, Mapping) and name in observation:
             return observation[name]
         for part in name.split("/"):
+            observation = _by_position(observation)
             if not isinstance(observation, Mapping) or part not in observation:
                 raise UserError(
                     f"The observation lacks {name!r}. Pass a dict of {list(self._spaces.obs)}."
                 )
             observation = observation[part]
         return observation
+
+
+def _by_position(value: Any) -> Any:
+    """A Tuple space's items are keyed "0", "1" and so on."""
+    return {str(i): item for i, item in enumerate(value)} if isinstance(value, tuple) else value
+
+
+def _one_hot(value: np.ndarray, parts: list[list[int]], name: str) -> np.ndarray:
+    """[..., len(parts)] choices -> [..., their counts added up]."""
+    if value.shape[-1:] == (len(parts),):
+        hot = [value[..., i, None] == first + np.arange(n) for i, (first, n) in enumerate(parts)]
+        if all(part.any(-1).all() for part in hot):
+            return np.concatenate(hot, -1)
+    ranges = ", ".join(f"{first} to {first + n - 1}" for first, n in parts)
+    raise UserError(f"The observation {name!r} must be whole numbers from {ranges}.")

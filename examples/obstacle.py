@@ -20,7 +20,7 @@ GOAL_RADIUS, OBSTACLE_RADIUS, TOP_SPEED, PIXELS = 0.15, 0.25, 0.1, 32
 
 
 class Obstacle(gymnasium.Env):
-    """The reward is -1 a step, so a faster policy scores higher. The obstacle only blocks."""
+    """The reward is -1 a step, so a faster policy scores higher. The obstacle only deflects."""
 
     def __init__(self, pixels: bool = False) -> None:
         self.pixels = pixels
@@ -52,8 +52,7 @@ class Obstacle(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
         target = (self.position + TOP_SPEED * action).clip(-1, 1)
-        if np.hypot(*target) > OBSTACLE_RADIUS:
-            self.position = target
+        self.position = target * max(1, OBSTACLE_RADIUS / np.hypot(*target))
         arrived = bool(np.hypot(*(self.position - GOAL)) < GOAL_RADIUS)
         return self.observe(), -1.0, arrived, False, {"success": arrived}
 

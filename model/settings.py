@@ -120,7 +120,7 @@ class FlowSettings(PolicySettings):
             )
 
 
-_START_STD = "The deviation PPO starts from; null: as pretrained, or 1 from scratch."
+_START_STD = "The deviation PPO starts from; null: as pretrained, or from scratch"
 
 
 @dataclass
@@ -128,7 +128,7 @@ class GaussianSettings(PolicySettings):
     covariance: Literal["learned", "fixed", "state", "full"] = key(
         "learned", "Diagonal and learned, fixed, a function of the state, or full.", fixed=True
     )
-    noise_std: float | None = key(None, f"{_START_STD} A fixed one is 0.2.", above=0)
+    noise_std: float | None = key(None, f"{_START_STD} 1 (0.2 if fixed).", above=0)
 
     @property
     def entropy_learns(self) -> bool:
@@ -140,7 +140,7 @@ class MixtureSettings(PolicySettings):
     has_kl: ClassVar[bool] = False
 
     n_modes: int = key(5, "Gaussian components.", low=1, fixed=True)
-    noise_std: float | None = key(None, _START_STD, above=0)
+    noise_std: float | None = key(None, f"{_START_STD} 0.25.", above=0)
 
     @property
     def entropy_learns(self) -> bool:

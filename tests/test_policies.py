@@ -124,7 +124,7 @@ def test_both_ways_round_the_obstacle_are_kept_and_ppo_improves_them(policy, dem
             sides.append(np.sign(path[np.abs(path[:, 1]).argmin(), 0]))
     assert sides.count(-1) >= 8 and sides.count(1) >= 8
 
-    keys = ["env.n_envs=32", "train.n_steps=20", "train.n_train_itr=20", "train.actor_lr=3e-4"]
+    keys = ["env.n_envs=32", "train.n_steps=20", "train.n_train_itr=20", "train.actor_lr=1e-4"]
     result = finetuner("base", *keys, "n_episodes=64", "train.val_episodes=32").run()
     assert result["final"]["return_ci"][0] > result["base"]["return_ci"][1]
 

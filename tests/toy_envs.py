@@ -42,7 +42,7 @@ class Dials(gymnasium.Env):
 
     def observe(self):
         self.want = self.np_random.integers([2, 3])
-        return {"want": {"a": self.want[0], "b": self.want[1]}, "noise": np.float32(0.5)}
+        return {"want": {"a": self.want[0], "b": self.want[1]}, "noise": np.array(0.5, np.float32)}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

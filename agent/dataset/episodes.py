@@ -33,7 +33,7 @@ class Episodes:
             {name: list(array.shape[1:]) for name, array in self.obs.items()},
             [] if choices and self.actions.shape[1] == 1 else [self.actions.shape[1]],
             [name for name, array in self.obs.items() if array.dtype == np.uint8],
-            (self.actions.max(0) + 1).tolist() if choices else None,
+            n_choices=(self.actions.max(0) + 1).tolist() if choices else None,
         )
 
 

@@ -35,6 +35,13 @@ class ObservationReader:
     def images(self) -> list[str]:
         return [name for name, (_, _, dtype) in self.leaves.items() if dtype is np.uint8]
 
+    def one_hot(self) -> dict[str, list[list[int]]]:
+        return {
+            name: np.stack([np.ravel(leaf.start), _counts(leaf)], 1).tolist()
+            for name, (_, leaf, _) in self.leaves.items()
+            if isinstance(leaf, _ONE_HOT)
+        }
+
     def read(self, observation: Any, name: str) -> np.ndarray:
         """A copy, since a simulator may reuse its buffer."""
         path, leaf, dtype = self.leaves[name]
@@ -43,6 +50,10 @@ class ObservationReader:
         if isinstance(leaf, _ONE_HOT):
             observation = spaces.flatten(leaf, observation)
         return np.array(observation, dtype, ndmin=1)
+
+
+def _counts(space: Any) -> list[int]:
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
 
 
 def _leaves(space: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -63,8 +74,7 @@ def describe(observation_space: spaces.Space[Any], action_space: Any) -> Spaces:
     reader = ObservationReader(observation_space)
     actions: dict[str, Any] = {}
     if isinstance(action_space, _ONE_HOT):
-        single = isinstance(action_space, spaces.Discrete)
-        actions["n_choices"] = np.ravel(action_space.n if single else action_space.nvec).tolist()  # type: ignore[union-attr]
+        actions["n_choices"] = _counts(action_space)
         if np.any(action_space.start):
             raise UserError(
                 f"The action space {action_space} does not start at 0. "
@@ -78,7 +88,8 @@ def describe(observation_space: spaces.Space[Any], action_space: Any) -> Spaces:
     elif action_space.is_bounded() and np.abs([action_space.low, action_space.high]).max() < 1e30:
         actions["action_low"] = action_space.low.ravel().tolist()
         actions["action_high"] = action_space.high.ravel().tolist()
-    return Spaces(reader.shapes(), list(action_space.shape or ()), reader.images(), **actions)
+    shape = list(action_space.shape or ())
+    return Spaces(reader.shapes(), shape, reader.images(), reader.one_hot(), **actions)
 
 
 def to_simulator(chunks: np.ndarray, space: Any) -> np.ndarray:

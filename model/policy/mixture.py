@@ -10,6 +10,9 @@ from ..settings import MixtureSettings
 from .direct import DirectPolicy, choose
 from .gaussian import MIN_LOG_STD
 
+# Wide components would all settle on the data's mean before they had narrowed.
+_START_STD = 0.25
+
 
 class MixturePolicy(DirectPolicy):
     """`params` [B, M, 1 + 2D], with D = Ta * Da: log weight, mean, log standard deviation.
@@ -24,7 +27,7 @@ class MixturePolicy(DirectPolicy):
         modes, self.size = self.settings.n_modes, math.prod(self.chunk_shape)
         self.noise_shape = (modes + self.size,)
         self.head = self.new_head(modes * (1 + self.size))
-        self.log_std = nn.Parameter(torch.zeros(modes, self.size))
+        self.log_std = nn.Parameter(torch.full((modes, self.size), math.log(_START_STD)))
         with torch.no_grad():  # components that start together never part
             self.head.last.bias.view(modes, -1)[:, 1:].uniform_(-0.5, 0.5)
 

@@ -40,17 +40,21 @@ class LoadedPolicy:
                 name: np.stack([step[name] for step in self._history])[None]
                 for name in self._spaces.obs
             }
-            self._pending.extend(self.plan(stacked)[0, : self._policy.settings.executed])
+            self._pending.extend(self._plan(stacked, None)[0, : self._policy.settings.executed])
         return self._pending.popleft().reshape(self._spaces.action_shape)[()]
 
-    @torch.no_grad()
     def plan(self, observations: Any, noise: Any = None) -> np.ndarray:
         """Chunks [B, Ta, Da] for observations [B, To, Do], most recent last.
 
         `noise` is the starting noise [B, Ta, Da], or that and each step's [B, S+1, Ta, Da].
         """
+        return self._plan(
+            self._arrays(observations, ("B", self._policy.settings.cond_steps)), noise
+        )
+
+    @torch.inference_mode()
+    def _plan(self, arrays: dict[str, np.ndarray], noise: Any) -> np.ndarray:
         policy = self._policy
-        arrays = self._arrays(observations, ("B", policy.settings.cond_steps))
         obs = {name: torch.from_numpy(array).to(policy.device) for name, array in arrays.items()}
         rows = len(next(iter(obs.values())))
         full_noise = self._noise(rows, noise).to(policy.device)

@@ -12,6 +12,7 @@ from ..model.network.linear import onednn_works, use_kernel
 from ..util.console import say, warn
 from ..util.cpu import fastest_kernel, usable_cores
 from ..util.errors import UserError
+from .config.overrides import as_override
 from .config.schema import JobConfig
 from .run_folder import RunFolder
 
@@ -49,14 +50,8 @@ class Job:
     def suggest_next(self, job: str, *extra: str, **paths: Path) -> None:
         script = sys.argv[0]
         program = ["python", script] if script.endswith("script/run.py") else ["policytune"]
-        overrides = [f"{name}={_hydra_quoted(str(path))}" for name, path in paths.items()]
+        overrides = [f"{name}={as_override(str(path))}" for name, path in paths.items()]
         say("Next: " + shlex.join([*program, f"--config-name={job}", *overrides, *extra]))
-
-
-def _hydra_quoted(value: str) -> str:
-    if value.isascii() and shlex.quote(value) == value and not set(value) & set(",="):
-        return value
-    return '"' + value.replace('"', '\\"').replace("${", "\\${") + '"'
 
 
 def _device(name: str) -> torch.device:

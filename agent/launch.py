@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ..util.cpu import shorten_openmp_spin
+from ..util.errors import UserError
 from ..util.imports import import_class
 from .config.compose import CONFIG_ERRORS, compose, explain, own_hydra
 from .config.resolve import resolve
-from .config.schema import JobConfig
+from .config.schema import SCHEMAS, JobConfig
 
 
 def run(job: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -32,11 +33,18 @@ def check(raw: dict[str, Any], config_name: str, overrides: Sequence[str]) -> Jo
     # Last, so that a user's environment or policy is found and yet shadows no library.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
-    return resolve(raw, lambda groups: compose(config_name, [*groups, *overrides]))
+    if config_name in SCHEMAS and raw["job"] != config_name:
+        raise UserError(f"That experiment is a recipe for --config-name={raw['job']}.")
+    typed = {item.lstrip("+").partition("=")[0] for item in overrides}
+    return resolve(raw, lambda groups: compose(config_name, [*groups, *overrides]), typed)
 
 
 def run_checked(cfg: JobConfig) -> dict[str, Any]:
     from .job import Job
 
+    if cfg.job == "quickstart":  # its _target_ is the agent of its second stage
+        from .quickstart import Quickstart
+
+        return Quickstart(cfg).run()
     result: dict[str, Any] = import_class(cfg._target_, Job, "_target_")(cfg).run()
     return result

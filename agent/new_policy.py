@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from ..model.critic import private_spaces
 from ..model.policy.base import Policy
 from ..model.policy.build import build_policy
 from ..model.spaces import Spaces
@@ -29,7 +30,7 @@ def policy_for_data(cfg: PretrainConfig, episodes: Episodes) -> Policy:
     )
     if task:
         spaces.check_fits(task, f"The dataset {cfg.dataset.path}", str(cfg.env.name))
-        task.select(cfg.critic.obs_keys, "critic.obs_keys")
+        private_spaces(task, cfg.critic)  # refused now, if at all, and not after pretraining
         spaces = replace(task, obs=spaces.obs, images=spaces.images)
     policy = _build(cfg, spaces)
     if keys := policy.encoder.state_keys:

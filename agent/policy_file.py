@@ -1,16 +1,17 @@
 """Saving a policy with its task, and loading it back."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ..model.policy.base import Policy
 from ..model.policy.build import pack_policy, unpack_policy
 from ..model.settings import Architecture
+from ..model.spaces import Spaces
 from ..util.checkpoint import read_checkpoint, write_checkpoint
 from ..util.errors import UserError, first_line
 from ..util.seeding import seeded_init
-from .config.schema import EnvConfig
+from .config.schema import EnvConfig, PolicyJobConfig
 
 # What the task is, as opposed to how many copies one run steps.
 _TASK_KEYS = ("task", "name", "kwargs", "wrappers", "max_episode_steps", "success_key")
@@ -31,3 +32,12 @@ def read_policy(path: str | Path, architecture: Architecture | None = None) -> P
             f"The checkpoint {path} is damaged or was edited ({first_line(error)}). "
             "Copy it again or choose another."
         ) from error
+
+
+def read_policy_for_task(path: str, cfg: PolicyJobConfig, task: Spaces) -> Policy:
+    policy = read_policy(path, cfg)
+    policy.spaces.check_fits(task, f"The policy {path}", str(cfg.env.name))
+    # Data alone knows none of these, and a deployed policy must act as it did in the task.
+    learned = ("action_shape", "action_low", "action_high", "one_hot")
+    policy.spaces = replace(policy.spaces, **{name: getattr(task, name) for name in learned})
+    return policy

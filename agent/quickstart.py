@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 from typing import Any
 
+from ..util.imports import import_class
 from .config.schema import PretrainConfig, QuickstartConfig
 from .finetune.ppo_agent import TrainPPOAgent
 from .job import Job
@@ -16,6 +17,7 @@ class Quickstart(Job):
 
     def run(self) -> dict[str, Any]:
         cfg, base = self.cfg, str(self.folder.path / "pretrain")
+        finetuner = import_class(cfg._target_, TrainPPOAgent, "_target_")
         shared = {field.name: getattr(cfg, field.name) for field in fields(PretrainConfig)}
         own = {
             "job": "pretrain",
@@ -27,4 +29,4 @@ class Quickstart(Job):
         pretrainer = PretrainAgent(PretrainConfig(**{**shared, **own}))
         pretrainer.stands_alone = False
         pretrainer.run()
-        return TrainPPOAgent(replace(cfg, base_policy_path=base)).run()
+        return finetuner(replace(cfg, base_policy_path=base)).run()

@@ -16,7 +16,14 @@ from ..util.errors import UserError
 
 FORMAT_VERSION = 1
 
-_SIGNS_OF_A_RUN = ("config.yaml", "metrics.jsonl", "result.json", "checkpoint", "dataset.npz")
+_SIGNS_OF_A_RUN = (
+    "config.yaml",
+    "metrics.jsonl",
+    "result.json",
+    "checkpoint",
+    "dataset.npz",
+    "multirun.yaml",
+)
 _PACKAGES = ("policytune", "torch", "numpy", "gymnasium", "mujoco", "hydra-core", "wandb")
 _EXTRAS = ("gymnasium-robotics", "transformers")
 

@@ -104,17 +104,18 @@ class TrainAgent(Job):
 
     def _loop(self, tracker: Tracker | None) -> None:
         val_freq, save_freq = self.intervals()
-        self._loop_began, done = time.perf_counter(), False
+        self._loop_began, evaluating, done = time.perf_counter(), 0.0, False
         with closing(Progress(self.label)) as bar:
             while not done:
-                started = time.perf_counter()
                 metrics = self.run_iteration()
                 self.itr += 1
-                self.train_seconds += time.perf_counter() - started
+                self.train_seconds = time.perf_counter() - self._loop_began - evaluating
                 done = self.progress() >= 1
                 if evaluated := bool(self.evaluator and (done or self.itr % val_freq == 0)):
+                    paused = time.perf_counter()
                     metrics |= self.evaluate()
                     done = done or self.reached_target()
+                    evaluating += time.perf_counter() - paused
                 counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
                 row = {"itr": self.itr, **counters, **metrics}
                 self.folder.append_metrics(row)

@@ -8,6 +8,7 @@ defaults:
   - objective: clip
   - optional tuning/finetune_policy: ${policy}
   - optional tuning/finetune_task: ${task}
+  - optional tuning/finetune_pair: ${task}_${policy}
   - experiment: null
   - override hydra/job_logging: none
 

@@ -10,10 +10,11 @@ defaults:
   - optional tuning/pretrain_pair: ${task}_${policy}
   - optional tuning/finetune_policy: ${policy}
   - optional tuning/finetune_task: ${task}
+  - optional tuning/finetune_pair: ${task}_${policy}
   - experiment: null
   - override hydra/job_logging: none
 
-_target_: policytune.agent.quickstart.Quickstart
+_target_: policytune.agent.finetune.ppo_agent.TrainPPOAgent
 
 dataset:
   path: ${shipped:hopper.npz}

@@ -18,7 +18,8 @@ job's file in `cfg/`, the policy's and then the task's file in `cfg/tuning/`, an
 recipe, and the command line. A run's `config.yaml` shows what it used.
 
 `finetune`, `eval` and `collect` take `policy.*`, `network.*`, `encoder.*` and the task from the
-checkpoint. A key marked *fixed* shapes the weights, so it cannot change after pretraining.
+checkpoint, except where a tuning file or you set them. A key marked *fixed* shapes
+the weights, so it cannot change after pretraining.
 """
 
 # Heading, prefix, schema, and the schema whose keys an earlier table has shown.

@@ -10,6 +10,13 @@ from .settings import CriticSettings, EncoderSettings
 from .spaces import Spaces
 
 
+def private_spaces(task: Spaces, settings: CriticSettings) -> Spaces:
+    private = task.select(settings.obs_keys, "critic.obs_keys")
+    if private.images:
+        raise UserError(f"critic.obs_keys takes state, but {private.images} are pictures.")
+    return private
+
+
 class Critic(nn.Module):
     """Values the actor's features, with any simulator state that only the critic is given."""
 
@@ -17,9 +24,7 @@ class Critic(nn.Module):
         self, n_features: int, task: Spaces, history: int, settings: CriticSettings
     ) -> None:
         super().__init__()
-        private = task.select(settings.obs_keys, "critic.obs_keys")
-        if private.images:
-            raise UserError(f"critic.obs_keys takes state, but {private.images} are pictures.")
+        private = private_spaces(task, settings)
         self.private = ObservationEncoder(private, history, EncoderSettings())
         self.mlp = build_mlp(n_features + self.private.n_features, 1, settings)
 

@@ -120,6 +120,8 @@ class FlowSettings(PolicySettings):
             )
 
 
+# Demonstrations with a constant action would otherwise drive a deviation to zero.
+MIN_STD = 0.005
 _START_STD = "The deviation PPO starts from; null: as pretrained, or from scratch"
 
 
@@ -128,7 +130,7 @@ class GaussianSettings(PolicySettings):
     covariance: Literal["learned", "fixed", "state", "full"] = key(
         "learned", "Diagonal and learned, fixed, a function of the state, or full.", fixed=True
     )
-    noise_std: float | None = key(None, f"{_START_STD} 1 (0.2 if fixed).", above=0)
+    noise_std: float | None = key(None, f"{_START_STD} 1 (0.2 if fixed).", low=MIN_STD)
 
     @property
     def entropy_learns(self) -> bool:
@@ -140,7 +142,7 @@ class MixtureSettings(PolicySettings):
     has_kl: ClassVar[bool] = False
 
     n_modes: int = key(5, "Gaussian components.", low=1, fixed=True)
-    noise_std: float | None = key(None, f"{_START_STD} 0.25.", above=0)
+    noise_std: float | None = key(None, f"{_START_STD} 0.25.", low=MIN_STD)
 
     @property
     def entropy_learns(self) -> bool:

@@ -13,6 +13,8 @@ try:
 
     from policytune.agent import launch
     from policytune.agent.config import compose
+    from policytune.agent.config.schema import SCHEMAS
+    from policytune.agent.run_folder import check_unused
     from policytune.util.errors import UserError
 except ModuleNotFoundError as missing:
     sys.exit(f"error: {missing}. Run `make install`, then `source .venv/bin/activate`.")
@@ -57,12 +59,26 @@ def _job_name(arguments: list[str]) -> str:
     return "quickstart"
 
 
+def _check_sweep_folder(arguments: list[str]) -> None:
+    """Hydra writes there before any job has been checked."""
+    if {"--multirun", "-m"} & set(arguments):
+        for argument in arguments:
+            if plain := re.fullmatch(r"logdir=([^,$'\"]+)", argument):
+                check_unused(Path(plain[1]))
+
+
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted below
     compose.register()
     job = _job_name(sys.argv[1:])
-    sys.argv[1:] = [compose.open_override(argument) for argument in sys.argv[1:]]
+    if {"--help", "-h"} & set(sys.argv) and job in SCHEMAS:
+        print(compose.help_text(job), end="")
+        return
+    if "--cfg" in sys.argv and job in ("finetune", "eval", "collect", "ppo"):
+        print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
     try:
+        _check_sweep_folder(sys.argv[1:])
+        sys.argv[1:] = [compose.open_override(argument) for argument in sys.argv[1:]]
         hydra.main("pkg://policytune.cfg", job, version_base="1.3")(_run_job)()
     except (UserError, *compose.CONFIG_ERRORS) as error:
         _refuse(error, job)

@@ -11,6 +11,7 @@ import torch
 import yaml
 
 import policytune
+from policytune.agent.config.overrides import task_overrides
 from policytune.agent.config.schema import SCHEMAS
 from policytune.util import tracker
 from policytune.util.atomic import atomic_write
@@ -59,6 +60,12 @@ MISTAKES = [
     ("ppo", "task=hopper policy=gmm objective=kl", "policy=gmm lacks"),
     ("quickstart", "critic.obs_keys=[pose]", "critic.obs_keys names 'pose'"),
     ("quickstart", "train.target_success=1", "needs a task with success"),
+    ("quickstart", "env.success_key=won", "env.success_key=won .*x_position"),
+    ("quickstart", "task=null", "There is no task=null"),
+    ("ppo", "task=hopper policy=diffusion", "needs pretraining"),
+    ("ppo", "task=hopper env.kwargs.xml_file=./missing.xml", "Cannot make Hopper-v5"),
+    ("finetune", "experiment=cartpole_classic", "--config-name=ppo"),
+    ("finetune", "base_policy_path={base} policy.nois_std=1", "Did you mean policy.noise_std"),
     ("finetuen", "", "Did you mean finetune"),
 ]
 
@@ -127,6 +134,20 @@ def test_a_users_subclass_runs_from_the_command_line(base, tmp_path):
     assert done.returncode == 0, done.stderr
     assert metrics("my run")[0]["mine"] == 7
     assert "final: return" in done.stdout and "--config-name=eval" in done.stdout
+
+
+def test_the_task_is_inherited_and_can_be_changed_or_cleared(base):
+    def env(*overrides):
+        return policytune.load_config("eval", [f"checkpoint={base}", *overrides]).env
+
+    assert env().success_key == "success" and env("env.success_key=null").success_key is None
+    assert env("task=cartpole").success_key is None
+    changed = env("env.kwargs.label='a b'", "env.wrappers=[{_target_:a.B,n:[1]}]")
+    assert changed.name == env().name
+    assert (
+        policytune.load_config("eval", [f"checkpoint={base}", *task_overrides(changed)]).env
+        == changed
+    )
 
 
 def test_wandb_is_offline_unless_logged_in(monkeypatch, tmp_path):

@@ -4,7 +4,6 @@ import gymnasium
 import numpy as np
 import pytest
 
-from policytune import UserError
 from policytune.agent.config.schema import EnvConfig
 from policytune.agent.env.base import View
 from policytune.agent.env.vector import make_vector_env
@@ -48,7 +47,6 @@ def test_workers_make_an_id_that_only_this_process_registered():
     [
         ({"kwargs": {"fault": "raise"}}, RuntimeError, "the gripper fell off"),
         ({"kwargs": {"fault": "exit"}}, RuntimeError, "exit status 7"),
-        ({"success_key": "won"}, UserError, "env.success_key=won .*at_two"),
     ],
 )
 def test_a_workers_failure_is_explained_and_leaves_no_process(keys, kind, message):

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import policytune
 from examples import obstacle
@@ -13,7 +14,7 @@ from policytune.model.network.vision import SmallCNN, random_shift
 from policytune.model.policy.base import Picks
 from policytune.util.stopwatch import Stopwatch
 
-from .helpers import OBSTACLE, ROOT, SHORT, SMALL, cli, finetuner, metrics, weights
+from .helpers import OBSTACLE, ROOT, SHORT, SMALL, cli, finetuner, metrics, random_policy, weights
 
 NETWORKS = {"mlp": ["network.width=32"], "unet": ["network=unet", "network.channels=[8,16]"]}
 DENOISERS = {
@@ -232,10 +233,11 @@ def test_on_a_gpu_sampling_never_waits_and_the_rollout_stays_there(policy, demos
 @pytest.mark.parametrize("policy", [*DENOISERS, *DIRECT])
 def test_sampling_and_scoring_never_read_a_tensor_back(policy):
     """Meta tensors have no values, so any step that would wait for a GPU fails on them."""
-    task = "task=cartpole" if policy == "categorical" else "task=hopper"
-    keys = [task, "policy.horizon_steps=4", *{**DENOISERS, **DIRECT}[policy], "device=cpu"]
-    built = policytune.TrainPPOAgent(policytune.load_config("ppo", keys)).policy.to("meta")
-    shape = (4, built.settings.cond_steps, *built.spaces.obs["state"])
+    keys = dict(key.split("=") for key in {**DENOISERS, **DIRECT}[policy])
+    kind, choices = keys.pop("policy"), [2, 3] if policy == "categorical" else None
+    settings = {name.removeprefix("policy."): yaml.safe_load(text) for name, text in keys.items()}
+    built = random_policy(kind, choices, **settings).to("meta")
+    shape = (4, built.settings.cond_steps, 5)
     obs, noise = (
         torch.empty(shape, device="meta"),
         torch.empty(4, *built.noise_shape, device="meta"),

@@ -6,7 +6,7 @@ import torch
 import policytune
 from policytune.agent.policy_file import read_policy
 
-from .helpers import finetuner, metrics, weights
+from .helpers import OBSTACLE, finetuner, metrics, weights
 
 MOVES = ["train.actor_lr=1e-3", "train.batch_size=64", "objective.clip_range=0.2"]
 
@@ -112,7 +112,7 @@ def test_each_limit_ends_the_run(base, limit):
 
 
 def test_schedules_follow_the_budget(base):
-    linear = ["train.actor_lr_scheduler.kind=linear", "train.actor_lr=1e-3"]
+    linear = ["train.actor_lr_scheduler.linear=true", "train.actor_lr=1e-3"]
     clip = ["objective.clip_range=0.2", "objective.final_clip_factor=0"]
     _, rows = run(base, "train.n_train_itr=4", *linear, *clip, "policy.final_noise_std=0.02")
     assert [row["actor_lr"] for row in rows] == pytest.approx([1e-3, 7.5e-4, 5e-4, 2.5e-4])
@@ -140,5 +140,25 @@ def test_resetting_the_actor_optimizer_carries_its_state(base):
 
 def test_a_zero_that_turns_something_off_is_pointed_out(base, capsys):
     finetuner(base, "train.vf_coef=0", "train.use_bc_loss=true", "train.bc_loss_coeff=0")
+    finetuner(base, "objective.kl_target=0.5")
     warnings = capsys.readouterr().err
+    assert "objective.kl_target does nothing unless objective.kl_penalty" in warnings
     assert "train.vf_coef=0" in warnings and "train.bc_loss_coeff=0" in warnings
+
+
+def test_a_cycle_needs_no_min_lr(base):
+    cycle = [
+        f"train.critic_lr_scheduler.{key}" for key in ("first_cycle_steps=4", "warmup_steps=2")
+    ]
+    _, rows = run(base, "train.n_train_itr=5", "train.critic_lr=1e-3", *cycle)
+    assert [row["critic_lr"] for row in rows] == pytest.approx([0, 5e-4, 1e-3, 5e-4, 0])
+    assert len({row["actor_lr"] for row in rows}) == 1
+
+
+def test_a_policy_pretrained_without_a_task_learns_its_bounds(demos):
+    keys = [f"dataset.path={demos}", "policy=gaussian", "train.n_epochs=1", "logdir=base"]
+    policytune.run("pretrain", [*keys, "wandb=null", "network.width=32"])
+    run("base", *OBSTACLE, "logdir=tuned")
+    far_away = [[[1000.0, -1000.0]]]
+    assert abs(policytune.load_policy("base").plan(far_away)).max() > 1
+    assert abs(policytune.load_policy("tuned").plan(far_away)).max() == 1

@@ -77,6 +77,7 @@ def _start(folder: Path, config: dict[str, Any], mode: Any, names: dict[str, Any
         x_disable_stats=offline,
         x_disable_meta=offline,
     )
+    reinit: Any = "create_new" if wandb.run else "finish_previous"  # a caller's own run goes on
     return wandb.init(
-        dir=folder, config=config, mode=mode, reinit="finish_previous", settings=settings, **names
+        dir=folder, config=config, mode=mode, reinit=reinit, settings=settings, **names
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import (
@@ -20,14 +21,13 @@ from hydra.errors import (
 )
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from ... import cfg as shipped
 from ...util.errors import UserError, first_line, suggest
 from .schema import SCHEMAS
 
 CONFIG_FOLDER = Path(shipped.__file__).parent
-CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 # Their keys depend on a kind that a checkpoint may decide, so they hold only what was asked for.
 ARCHITECTURE_SECTIONS = ("policy", "network", "encoder")
@@ -54,8 +54,21 @@ def shipped_options(group: str) -> list[str]:
     return sorted(names - {"none", "auto"})
 
 
+def help_text(job: str) -> str:
+    """What Hydra's --help would print, without the seconds it takes to list every group."""
+    own, common = (
+        yaml.safe_load((CONFIG_FOLDER / f"{name}.yaml").read_text())["hydra"]["help"]
+        for name in (job, "common")
+    )
+    return str(common["template"]).replace("${hydra.help.header}", own["header"])
+
+
 def open_override(argument: str) -> str:
     """Let `a.b=c` set a key that Hydra has not seen. The schemas judge it, with better words."""
+    if group := re.fullmatch(
+        r"(task|policy|network|objective|experiment)=(null|true|false|[\d.]*|\{.*)", argument
+    ):
+        raise UserError(f"There is no {argument}. {suggest('', shipped_options(group[1]))}")
     is_nested_key = re.match(r"(?!hydra\.)\w+(\.\w+)+=", argument)
     return f"++{argument}" if is_nested_key else argument
 
@@ -100,7 +113,7 @@ def explain(error: Exception, job: str) -> UserError:
     if isinstance(error, ConfigCompositionException) and unknown and job in SCHEMAS:
         known = {field.name for field in fields(SCHEMAS[job])} - {"job", unknown[1]} | {"task"}
         return UserError(f"Unknown key {unknown[1]} for {job}. {suggest(unknown[1], known)}")
-    if isinstance(error, YAMLError):
+    if isinstance(error, yaml.YAMLError):
         return UserError(f"A config file is not valid YAML: {' '.join(text.split())}")
     if text.startswith("Ambiguous value"):
         return UserError(f"{first_line(error)}. Add --multirun to sweep, or write a list as [a,b].")

@@ -9,24 +9,37 @@ from ...util.schema import key, section
 
 @dataclass
 class SchedulerConfig:
-    kind: Literal["cosine", "linear"] = key(
-        "cosine", "Cosine cycles counted in iterations, or one line over the run's budget."
+    first_cycle_steps: int | None = key(
+        None,
+        "Iterations in the first cosine cycle; null: 1000, if any other key asks for one.",
+        low=1,
     )
-    first_cycle_steps: int = key(1000, "Iterations in the first cosine cycle.", low=1)
     warmup_steps: int = key(0, "Iterations in which a cycle rises from `min_lr`.", low=0)
-    min_lr: float | None = key(None, "The lowest rate; null: flat for cosine, 0 for linear.", low=0)
+    min_lr: float | None = key(
+        None, "The lowest rate; null: 0. With no key set, the rate is flat.", low=0
+    )
     cycle_mult: float = key(1.0, "Stretches each next cycle.", low=1)
     gamma: float = key(1.0, "Scales each next cycle's peak.", above=0, high=1)
+    linear: bool = key(False, "Unless a cycle is asked for, fall along a line over the run.")
+
+    @property
+    def asks_for_cycles(self) -> bool:
+        return (self.first_cycle_steps, self.warmup_steps, self.cycle_mult, self.gamma) != (
+            None,
+            0,
+            1,
+            1,
+        )
+
+    @property
+    def cycle_steps(self) -> int:
+        return self.first_cycle_steps or 1000
 
     def check(self, prefix: str) -> None:
-        if self.warmup_steps >= self.first_cycle_steps:
+        if self.warmup_steps >= self.cycle_steps:
             raise UserError(
                 f"{prefix}warmup_steps={self.warmup_steps} must be less than "
-                f"{prefix}first_cycle_steps={self.first_cycle_steps}."
-            )
-        if self.kind == "linear" and (self.warmup_steps, self.cycle_mult, self.gamma) != (0, 1, 1):
-            raise UserError(
-                f"{prefix}kind=linear has no warmup_steps, cycle_mult or gamma. Use kind=cosine."
+                f"{prefix}first_cycle_steps={self.cycle_steps}."
             )
 
 
@@ -91,7 +104,7 @@ class PPOTrainConfig:
             if least is not None and least > peak:
                 raise UserError(
                     f"{prefix}{name}_scheduler.min_lr={least} is above {prefix}{name}={peak}. "
-                    "Lower it, or set it to null for a flat rate."
+                    "Lower it, or set it to null."
                 )
 
 

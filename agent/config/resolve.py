@@ -1,11 +1,18 @@
 """From a composed config to a checked one, filled in from the checkpoint or the simulator."""
 
+import difflib
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ...model.settings import EncoderSettings, network_schema, policy_schema
+from ...model.settings import (
+    NETWORK_SETTINGS,
+    POLICY_SETTINGS,
+    EncoderSettings,
+    network_schema,
+    policy_schema,
+)
 from ...util.checkpoint import find_checkpoint, read_checkpoint
 from ...util.errors import UserError, suggest
 from ...util.schema import parse
@@ -27,7 +34,8 @@ _PATH_KEYS = {
 _NEEDS_TASK = ("quickstart", "finetune", "ppo", "eval", "collect")
 
 
-def resolve(raw: Raw, recompose: Recompose) -> JobConfig:
+def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
+    """`typed` are the keys on the command line, which a checkpoint never overrules."""
     job = str(raw.get("job"))
     if job not in SCHEMAS:
         raise UserError(f"The config's job cannot be {job!r}. {suggest(job, SCHEMAS)}")
@@ -36,7 +44,7 @@ def resolve(raw: Raw, recompose: Recompose) -> JobConfig:
     _check_paths(early)
     check_unused(Path(early.logdir).expanduser())
     if job in _CHECKPOINT_KEY:
-        raw = _inherit(raw, getattr(early, _CHECKPOINT_KEY[job]), recompose)
+        raw = _inherit(raw, getattr(early, _CHECKPOINT_KEY[job]), recompose, typed)
     if job in _NEEDS_TASK and raw["env"]["name"] is None:
         raise UserError(
             f"{job} needs a task. Add task=NAME ({', '.join(shipped_options('task'))}), "
@@ -80,14 +88,30 @@ def _check_paths(cfg: JobConfig) -> None:
         raise UserError(f"{cfg.job} takes no base_policy_path. Use --config-name=finetune.")
 
 
-def _inherit(asked: Raw, path: str, recompose: Recompose) -> Raw:
+def _refuse_typos(asked: Raw) -> None:
+    """Reading the checkpoint takes torch's seconds, and a near miss need not wait for them.
+
+    Any other unknown key may belong to a user's own policy, and is judged afterwards.
+    """
+    families: list[Any] = [POLICY_SETTINGS.values(), NETWORK_SETTINGS.values(), [EncoderSettings]]
+    for name, family in zip(ARCHITECTURE_SECTIONS, families, strict=True):
+        known = {field.name for schema in family for field in fields(schema)}
+        for key in asked[name].keys() - known if "kind" not in asked[name] else ():
+            if close := difflib.get_close_matches(key, known, n=1, cutoff=0.85):
+                raise UserError(f"Unknown key {name}.{key}. Did you mean {name}.{close[0]}?")
+
+
+def _inherit(asked: Raw, path: str, recompose: Recompose, typed: set[str]) -> Raw:
     """Take the policy, and the task unless one was given, from the checkpoint.
 
     Their names also bring their tuned defaults, as if the user had typed them.
     """
     file = find_checkpoint(path)
+    _refuse_typos(asked)
     stored = read_checkpoint(file)
     architecture = stored["policy"]["architecture"]
+    if stored["policy"]["finetuned"] and (floor := architecture["policy"].get("final_noise_std")):
+        architecture["policy"].update(noise_std=floor, final_noise_std=None)  # a spent schedule
     env = stored["env"] if asked["env"]["name"] is None else None
     groups = []
     if env and env["task"] in shipped_options("task"):
@@ -97,7 +121,9 @@ def _inherit(asked: Raw, path: str, recompose: Recompose) -> Raw:
         groups.append(f"policy={kind}")
     raw = recompose(groups)
     if env:
-        given = {name: asked["env"][name] for name in env if asked["env"][name]}
+        given = {
+            key: asked["env"][key] for key in env if asked["env"][key] or f"env.{key}" in typed
+        }
         raw["env"].update({**env, **given, "kwargs": {**env["kwargs"], **asked["env"]["kwargs"]}})
 
     schemas: list[type] = [

@@ -152,6 +152,11 @@ class PPOConfig(TrainConfig):
             )
         if self.train.target_success is not None and self.env.success_key is None:
             raise UserError("train.target_success needs a task with success. Set env.success_key.")
+        if self.job == "ppo" and self.policy.denoises:
+            raise UserError(
+                f"policy={kind} needs pretraining, and the ppo job starts from scratch. "
+                "Run pretrain and then finetune, or use policy=gaussian."
+            )
         if self.train.use_bc_loss and self.job == "ppo":
             raise UserError(
                 "train.use_bc_loss holds a policy near its base, and the ppo job has none. "

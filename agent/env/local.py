@@ -57,7 +57,7 @@ class _Episode:
         self._reader = ObservationReader(env.observation_space)
         self._has_limit = bool(cfg.max_episode_steps or (env.spec and env.spec.max_episode_steps))
         self.history: deque[Arrays] = deque(maxlen=view.history)
-        self._length, self._reported_success = 0, False
+        self._length = 0
 
     def _read(self, observation: Any) -> Arrays:
         return {name: self._reader.read(observation, name) for name in self._view.keys}
@@ -73,15 +73,8 @@ class _Episode:
             self.history.append(self._read(observation))
             self._length += 1
             total += float(reward)
-            if key in info:
-                self._reported_success = True
-                success = success or bool(info[key])
+            success = success or bool(key and info.get(key))
             if terminated or truncated:
-                if key is not None and not self._reported_success:
-                    raise UserError(
-                        f"env.success_key={key} was not in any info of a whole episode. "
-                        f"{self._cfg.name} reports {list(info)}: name one, or use null."
-                    )
                 break
         if self._length > _ENDLESS and not self._has_limit:
             raise UserError(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...util.console import say
+from ..config.overrides import task_overrides
 from ..dataset.episodes import Episodes
 from ..dataset.npz import write_npz
 from ..env.base import Arrays, Chunk, VectorEnv
@@ -31,9 +32,8 @@ class CollectJob(EvalJob):
         self.folder.write_result(score)
         say(f"{cfg.env.name}: {describe_score(score)}")
         say(f"Wrote {len(episodes.actions):,} steps to {path}")
-        chosen = [] if cfg.env.task in (None, "gym") else [f"task={cfg.env.task}"]
         head = ["policy=categorical"] if task.n_choices else []
-        extra = [*(chosen or ["task=gym", f"env.name={cfg.env.name}"]), *head]
+        extra = [*task_overrides(cfg.env), *head]
         self.suggest_next("pretrain", *extra, **{"dataset.path": path})
         return score
 

@@ -7,7 +7,7 @@ from ...util.console import say
 from ..config.schema import EvalConfig
 from ..env.make import describe_env
 from ..job import Job
-from ..policy_file import read_policy
+from ..policy_file import read_policy_for_task
 from .evaluate import Evaluator
 from .score import describe_score
 
@@ -17,9 +17,8 @@ class EvalJob(Job):
 
     def __init__(self, cfg: EvalConfig) -> None:
         super().__init__(cfg)
-        self.policy = read_policy(str(cfg.checkpoint), cfg)
         self.task = describe_env(cfg.env)
-        self.policy.spaces.check_fits(self.task, f"The policy {cfg.checkpoint}", str(cfg.env.name))
+        self.policy = read_policy_for_task(str(cfg.checkpoint), cfg, self.task)
         self.place(self.policy)
 
     def run(self) -> dict[str, Any]:

@@ -11,24 +11,25 @@ import torch
 from torch.optim import Optimizer
 
 from ...model.critic import Critic
-from ...util.console import say, warn
+from ...util.console import say
 from ...util.optimizer import AdamW
 from ...util.reward_scaling import RunningRewardScaler
-from ...util.scheduler import CosineAnnealingWarmupRestarts, LinearDecay, Schedule
+from ...util.scheduler import Schedule
 from ...util.seeding import generator, seeded_init
 from ...util.stopwatch import Stopwatch
-from ..config.ppo import SchedulerConfig
+from ..config.idle_keys import warn_of_idle_keys
 from ..config.schema import PPOConfig
 from ..env.base import View
 from ..env.make import describe_env
 from ..env.vector import make_vector_env
 from ..eval.score import describe_score
 from ..new_policy import policy_for_task
-from ..policy_file import read_policy
+from ..policy_file import read_policy_for_task
 from ..train_agent import Metrics, TrainAgent
 from .advantage import explained_variance, make_batch
 from .objective import Objective
 from .rollout import Collector, Rollout
+from .schedule import make_schedule
 from .update import PPOUpdate
 
 
@@ -40,11 +41,9 @@ class TrainPPOAgent(TrainAgent):
         super().__init__(cfg)
         self.label = "finetune" if cfg.base_policy_path else "ppo"
         train, task = cfg.train, describe_env(cfg.env)
-        _warn_of_zeros(cfg)
+        warn_of_idle_keys(cfg)
         if cfg.base_policy_path:
-            self.policy = read_policy(cfg.base_policy_path, cfg)
-            what = f"The policy {cfg.base_policy_path}"
-            self.policy.spaces.check_fits(task, what, str(cfg.env.name))
+            self.policy = read_policy_for_task(cfg.base_policy_path, cfg, task)
         else:
             self.policy = policy_for_task(cfg, task)
         self.policy.begin_finetuning()
@@ -62,7 +61,7 @@ class TrainPPOAgent(TrainAgent):
         self.critic_optimizer: Optimizer = AdamW(
             self.critic.parameters(), train.critic_lr, train.critic_weight_decay, train.adam_eps
         )
-        self.critic_lr_scheduler = _schedule(
+        self.critic_lr_scheduler = make_schedule(
             self.critic_optimizer, train.critic_lr, train.critic_lr_scheduler
         )
         self.reward_scaler = RunningRewardScaler(cfg.env.n_envs, train.gamma)
@@ -135,7 +134,7 @@ class TrainPPOAgent(TrainAgent):
         optimizer = AdamW(
             self.policy.parameters(), train.actor_lr, train.actor_weight_decay, train.adam_eps
         )
-        return optimizer, _schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)
+        return optimizer, make_schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)
 
     @torch.no_grad()
     def _base_trace(self, rollout: Rollout) -> torch.Tensor | None:
@@ -210,7 +209,9 @@ class TrainPPOAgent(TrainAgent):
         }
 
     def finish(self) -> dict[str, Any]:
-        final = self.final_score()
+        train, final = self.cfg.train, self.final_score()
+        if self.itr == train.n_train_itr and (train.max_env_steps or train.max_seconds):
+            say(f"The run ended at train.n_train_itr={self.itr}. Set it to null to go further.")
         say(f"base:  {describe_score(self.base_score)}")
         say(f"final: {describe_score(final)}")
         say(f"Trained for {self.env_steps:,} steps in {self.train_seconds:,.0f} s.")
@@ -218,21 +219,3 @@ class TrainPPOAgent(TrainAgent):
         self.suggest_next("eval", f"seed={self.cfg.seed + 1}", checkpoint=self.folder.path)
         counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
         return {"base": self.base_score, "final": final, **counters}
-
-
-def _schedule(optimizer: Optimizer, peak: float, cfg: SchedulerConfig) -> Schedule:
-    if cfg.kind == "linear":
-        return LinearDecay(optimizer, peak, cfg.min_lr or 0.0)
-    least = peak if cfg.min_lr is None else cfg.min_lr
-    return CosineAnnealingWarmupRestarts(
-        optimizer, cfg.first_cycle_steps, peak, least, cfg.warmup_steps, cfg.cycle_mult, cfg.gamma
-    )
-
-
-def _warn_of_zeros(cfg: PPOConfig) -> None:
-    """Settings that are valid, and yet do not do what they seem to ask for."""
-    train = cfg.train
-    if train.vf_coef == 0:
-        warn("train.vf_coef=0 turns off the critic's learning. 0.5 is usual.")
-    if train.use_bc_loss and train.bc_loss_coeff == 0:
-        warn("train.bc_loss_coeff=0 turns off the BC loss that train.use_bc_loss asks for.")

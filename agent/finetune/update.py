@@ -34,7 +34,7 @@ class PPOUpdate:
     ) -> dict[str, float]:
         """Run the epochs. Without `actor_optimizer`, only the critic learns."""
         cfg, shape = self.cfg, batch.log_prob.shape
-        self._stats = UpdateStats(self.objective)
+        self._stats, self._encodes = UpdateStats(self.objective), self.policy.encoder.learns
         learns = actor_optimizer is not None
         check = cfg.target_kl_check if learns and cfg.target_kl is not None else None
         limit, epochs, stopped = cfg.target_kl or 0.0, 0, False

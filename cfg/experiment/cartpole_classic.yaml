@@ -31,9 +31,9 @@ train:
   vf_coef: 0.5
   n_critic_warmup_itr: 0
   actor_lr: 1e-3
-  actor_lr_scheduler: {kind: linear, min_lr: 0}
+  actor_lr_scheduler: {linear: true}
   critic_lr: 1e-3
-  critic_lr_scheduler: {kind: linear, min_lr: 0}
+  critic_lr_scheduler: {linear: true}
   adam_eps: 1e-5
   max_grad_norm: 0.5
   critic_max_grad_norm: 0.5

@@ -13,7 +13,7 @@ policy:
   act_steps: 4
   noise_std: 0.1
   final_noise_std: null
-  logprob_std: 0.1
+  logprob_std: null  # the same floor
   noise_clip: 3
   gamma_denoising: 0.99
   clip_range_base: 0.01
@@ -43,10 +43,10 @@ train:
   n_critic_warmup_itr: 0
   actor_lr: 1e-4
   actor_weight_decay: 0
-  actor_lr_scheduler: {kind: cosine, first_cycle_steps: 1000, warmup_steps: 10, min_lr: null}
+  actor_lr_scheduler: {min_lr: null, linear: false}  # flat
   critic_lr: 1e-3
   critic_weight_decay: 0
-  critic_lr_scheduler: {kind: cosine, first_cycle_steps: 1000, warmup_steps: 10, min_lr: null}
+  critic_lr_scheduler: {min_lr: null, linear: false}  # flat
   adam_eps: 1e-8
   max_grad_norm: null
   critic_max_grad_norm: null

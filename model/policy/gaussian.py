@@ -6,12 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import normal
-from ..settings import GaussianSettings
+from ..settings import MIN_STD, GaussianSettings
 from .base import Picks
 from .direct import DirectPolicy
 
-# Demonstrations with a constant action would otherwise drive the deviation to zero.
-MIN_LOG_STD = math.log(0.005)
+MIN_LOG_STD = math.log(MIN_STD)
 _FIXED_STD = 0.2
 
 
@@ -32,6 +31,7 @@ class GaussianPolicy(DirectPolicy):
 
     @torch.no_grad()
     def reset_noise(self) -> None:
+        self.log_std.clamp_(min=MIN_LOG_STD)  # below the floor it has no gradient
         if self.settings.noise_std is not None:
             self.log_std.fill_(math.log(self.settings.noise_std))
             if self.log_std_offset is not None:

@@ -33,6 +33,7 @@ class MixturePolicy(DirectPolicy):
 
     @torch.no_grad()
     def reset_noise(self) -> None:
+        self.log_std.clamp_(min=MIN_LOG_STD)  # below the floor it has no gradient
         if self.settings.noise_std is not None:
             self.log_std.fill_(math.log(self.settings.noise_std))
 

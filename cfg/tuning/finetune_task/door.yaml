@@ -1,7 +1,5 @@
 # @package _global_
-# The hand has 28 joints and the latch is small: Hopper's noise and step size destroy the skill.
-policy:
-  noise_std: 0.01
+# Short episodes, and a skill that Hopper's step size destroys.
 train:
   actor_lr: 1e-5
   gamma: 0.98

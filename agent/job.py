@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..model.network.linear import onednn_works, use_kernel
+from ..model.policy.base import Policy
 from ..util.console import say, warn
 from ..util.cpu import fastest_kernel, usable_cores
 from ..util.errors import UserError
@@ -18,6 +19,8 @@ from .run_folder import RunFolder
 
 # Our matrices are too small to feed more; further cores still serve the simulator.
 _MOST_TORCH_THREADS = 8
+# Below this many weights, waking a second thread costs more than it saves.
+_TINY_NETWORK = 20_000
 
 
 class Job:
@@ -41,6 +44,11 @@ class Job:
     def place(self, module: torch.nn.Module) -> None:
         """Put a module on this job's device and matrix kernel."""
         use_kernel(module.to(self.device), self.kernel)
+
+    def fit_threads_to(self, policy: Policy) -> None:
+        size = sum(parameter.numel() for parameter in policy.parameters())
+        if self.cfg.n_threads is None and size < _TINY_NETWORK and not policy.spaces.images:
+            torch.set_num_threads(1)
 
     def create_folder(self) -> dict[str, Any]:
         """Write config.yaml, with each automatic choice as it was made."""

@@ -77,6 +77,7 @@ class TrainAgent(Job):
     def run(self) -> dict[str, Any]:
         result = tracker = None
         with self.resources:
+            self.fit_threads_to(self.policy)
             self.start()
             config = self.create_folder()
             say(f"{self.label}: writing to {self.folder.path}")

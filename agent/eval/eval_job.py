@@ -20,6 +20,7 @@ class EvalJob(Job):
         self.task = describe_env(cfg.env)
         self.policy = read_policy_for_task(str(cfg.checkpoint), cfg, self.task)
         self.place(self.policy)
+        self.fit_threads_to(self.policy)
 
     def run(self) -> dict[str, Any]:
         cfg = self.cfg

@@ -30,8 +30,7 @@ train:
   update_epochs: 10
   batch_size: 128
   actor_lr: 3e-4
-  actor_lr_scheduler: {linear: true}
-  critic_lr_scheduler: {linear: true}
+  critic_lr: 3e-4
   max_grad_norm: 0.5
   adam_eps: 1e-5
   target_kl: 0.1

@@ -58,7 +58,7 @@ class LoadedPolicy:
         obs = {name: torch.from_numpy(array).to(policy.device) for name, array in arrays.items()}
         rows = len(next(iter(obs.values())))
         full_noise = self._noise(rows, noise).to(policy.device)
-        chunks = policy.to_raw(policy.act(obs, full_noise)).cpu().numpy()
+        chunks = policy.to_raw(policy.act(obs, full_noise), obs).cpu().numpy()
         if self._spaces.action_low is not None:
             np.clip(chunks, self._spaces.action_low, self._spaces.action_high, out=chunks)
         return chunks

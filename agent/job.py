@@ -13,8 +13,8 @@ from ..model.policy.base import Policy
 from ..util.console import say, warn
 from ..util.cpu import fastest_kernel, usable_cores
 from ..util.errors import UserError
+from .config.common import JobConfig
 from .config.overrides import as_override
-from .config.schema import JobConfig
 from .run_folder import RunFolder
 
 # Our matrices are too small to feed more; further cores still serve the simulator.

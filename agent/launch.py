@@ -8,9 +8,10 @@ from typing import Any
 from ..util.cpu import shorten_openmp_spin
 from ..util.errors import UserError
 from ..util.imports import import_class
+from .config.common import JobConfig
 from .config.compose import CONFIG_ERRORS, compose, explain, own_hydra
 from .config.resolve import resolve
-from .config.schema import SCHEMAS, JobConfig
+from .config.schema import JOBS, SCHEMAS
 
 
 def run(job: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -42,9 +43,6 @@ def check(raw: dict[str, Any], config_name: str, overrides: Sequence[str]) -> Jo
 def run_checked(cfg: JobConfig) -> dict[str, Any]:
     from .job import Job
 
-    if cfg.job == "quickstart":  # its _target_ is the agent of its second stage
-        from .quickstart import Quickstart
-
-        return Quickstart(cfg).run()
-    result: dict[str, Any] = import_class(cfg._target_, Job, "_target_")(cfg).run()
+    runner = import_class(JOBS[cfg.job].runner or cfg._target_, Job, "_target_")
+    result: dict[str, Any] = runner(cfg).run()
     return result

@@ -10,7 +10,8 @@ from ..model.policy.build import build_policy
 from ..model.spaces import Spaces
 from ..util.errors import UserError
 from ..util.seeding import seeded_init
-from .config.schema import PretrainConfig, TrainConfig
+from .config.common import TrainConfig
+from .config.pretrain import PretrainConfig
 from .dataset.episodes import Episodes
 from .env.make import describe_env
 

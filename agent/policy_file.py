@@ -11,7 +11,8 @@ from ..model.spaces import Spaces
 from ..util.checkpoint import read_checkpoint, write_checkpoint
 from ..util.errors import UserError, first_line
 from ..util.seeding import seeded_init
-from .config.schema import EnvConfig, PolicyJobConfig
+from .config.common import PolicyJobConfig
+from .config.env import EnvConfig
 
 # What the task is, as opposed to how many copies one run steps.
 _TASK_KEYS = ("task", "name", "kwargs", "wrappers", "max_episode_steps", "success_key")

@@ -4,7 +4,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ..util.imports import import_class
-from .config.schema import PretrainConfig, QuickstartConfig
+from .config.finetune import QuickstartConfig
+from .config.pretrain import PretrainConfig
 from .finetune.ppo_agent import TrainPPOAgent
 from .job import Job
 from .pretrain.pretrain_agent import PretrainAgent

@@ -2,12 +2,13 @@
 
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from ..model.policy.base import Policy
 from ..util.console import Progress, say
 from ..util.tracker import Tracker
-from .config.schema import TrainConfig
+from .config.common import TrainConfig
 from .eval.curve import plot_curve
 from .eval.evaluate import Evaluator
 from .eval.score import Score, rank
@@ -46,6 +47,7 @@ class TrainAgent(Job):
 
     def start(self) -> None:
         """Open simulators and check them, before anything is written."""
+        self.fit_threads_to(self.policy)
         if self.cfg.env.name is not None:
             evaluator = Evaluator(self.cfg.env, self.policy, self.cfg.seed, self.n_cores)
             self.evaluator = self.resources.enter_context(closing(evaluator))
@@ -74,10 +76,21 @@ class TrainAgent(Job):
         names = ("itr", "env_steps", "train_seconds", "best_score")
         return {name: getattr(self, name) for name in names}
 
+    def save(self, path: Path, **extra: Any) -> None:
+        save_policy(path, self.policy, self.cfg.env, **extra)
+
+    def score(self, stream: str, n_episodes: int) -> Score:
+        """Today's policy, on the list of episodes that `stream` names."""
+        assert self.evaluator is not None
+        return self.evaluator.score(self.policy, stream, n_episodes)
+
+    @property
+    def can_score(self) -> bool:
+        return self.evaluator is not None
+
     def run(self) -> dict[str, Any]:
         result = tracker = None
         with self.resources:
-            self.fit_threads_to(self.policy)
             self.start()
             config = self.create_folder()
             say(f"{self.label}: writing to {self.folder.path}")
@@ -112,7 +125,7 @@ class TrainAgent(Job):
                 self.itr += 1
                 self.train_seconds = time.perf_counter() - self._loop_began - evaluating
                 done = self.progress() >= 1
-                if evaluated := bool(self.evaluator and (done or self.itr % val_freq == 0)):
+                if evaluated := self.can_score and (done or self.itr % val_freq == 0):
                     paused = time.perf_counter()
                     metrics |= self.evaluate()
                     done = done or self.reached_target()
@@ -123,19 +136,16 @@ class TrainAgent(Job):
                 if tracker:
                     tracker.log(row)
                 if done or self.itr % save_freq == 0:
-                    save_policy(
-                        self.folder.last, self.policy, self.cfg.env, state=self.state_dict()
-                    )
+                    self.save(self.folder.last, state=self.state_dict())
                 bar.show(1.0 if done else self.progress(), self._status(row), evaluated or done)
 
     def evaluate(self) -> Metrics:
         """Score the policy on the episodes that choose best.pt, and save it if it leads."""
-        assert self.evaluator is not None
-        score = self.evaluator.score(self.policy, "selection", self.cfg.train.val_episodes)
+        score = self.score("selection", self.cfg.train.val_episodes)
         self.last_score = score
         if self.best_score is None or rank(score) >= rank(self.best_score):
             self.best_score = score
-            save_policy(self.folder.best, self.policy, self.cfg.env)
+            self.save(self.folder.best)
         success = {} if score["success"] is None else {"eval/success": score["success"]}
         return {"eval/return": score["return"], **success}
 

@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from policytune.agent.config import ppo, schema
+from policytune.agent.config import common, convert, env, evaluate, finetune, ppo, pretrain
 from policytune.model import settings
 
 INTRODUCTION = """\
@@ -24,15 +24,15 @@ the weights, so it cannot change after pretraining.
 
 # Heading, prefix, schema, and the schema whose keys an earlier table has shown.
 TABLES: list[tuple[str, str, type, type | None]] = [
-    ("Every job", "", schema.JobConfig, None),
-    ("The task", "env.", schema.EnvConfig, None),
-    ("wandb", "wandb.", schema.WandbConfig, None),
-    ("eval and collect", "", schema.EvalConfig, schema.JobConfig),
-    ("import_dppo", "", schema.ImportConfig, schema.JobConfig),
-    ("Data", "dataset.", schema.DatasetConfig, None),
-    ("Scaled data", "", schema.DataConfig, None),
-    ("Pretraining (`pretrain.*` in the quickstart)", "train.", schema.PretrainTrainConfig, None),
-    ("finetune", "", schema.PPOConfig, schema.JobConfig),
+    ("Every job", "", common.JobConfig, None),
+    ("The task", "env.", env.EnvConfig, None),
+    ("wandb", "wandb.", common.WandbConfig, None),
+    ("eval and collect", "", evaluate.EvalConfig, common.JobConfig),
+    ("import_dppo", "", convert.ImportConfig, common.JobConfig),
+    ("Data", "dataset.", pretrain.DatasetConfig, None),
+    ("Scaled data", "", pretrain.DataConfig, None),
+    ("Pretraining (`pretrain.*` in the quickstart)", "train.", pretrain.PretrainTrainConfig, None),
+    ("finetune", "", finetune.PPOConfig, common.JobConfig),
     ("PPO", "train.", ppo.PPOTrainConfig, None),
     ("Schedules (the critic's too)", "train.actor_lr_scheduler.", ppo.SchedulerConfig, None),
     ("The objective", "objective.", ppo.ObjectiveConfig, None),

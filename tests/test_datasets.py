@@ -32,7 +32,7 @@ def test_windows_stay_inside_their_episode():
     agent = pretrainer("policy.cond_steps=2", "policy.horizon_steps=3")
     obs, chunks = agent.windows[torch.arange(5)]
     assert obs["state"][..., 0].tolist() == [[0, 0], [0, 1], [1, 2], [3, 3], [3, 4]]
-    raw = agent.policy.to_raw(chunks)[..., 0]
+    raw = agent.policy.to_raw(chunks, obs)[..., 0]
     assert raw.tolist() == [[10, 20, 30], [20, 30, 30], [30, 30, 30], [40, 50, 50], [50, 50, 50]]
     split = sorted([sorted(agent.train_rows.tolist()), sorted(agent.held_out_rows.tolist())])
     assert split == [[0, 1, 2], [3, 4]]

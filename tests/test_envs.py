@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from policytune.agent.config.schema import EnvConfig
+from policytune.agent.config.env import EnvConfig
 from policytune.agent.env.base import View
 from policytune.agent.env.vector import make_vector_env
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from policytune.agent.config.schema import EnvConfig
+from policytune.agent.config.env import EnvConfig
 from policytune.agent.env.base import View
 from policytune.agent.env.local import LocalEnvs
 from policytune.agent.env.locomotion import _TASKS, LocomotionEnvs

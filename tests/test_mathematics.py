@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policytune.agent.config.schema import EnvConfig
+from policytune.agent.config.env import EnvConfig
 from policytune.agent.env.base import View
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env

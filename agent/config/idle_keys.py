@@ -4,7 +4,7 @@ They are warned of and not refused, so that one sweep can turn a feature on and 
 """
 
 from ...util.console import warn
-from .schema import PPOConfig
+from .finetune import PPOConfig
 
 # Keys that act only while a switch in their own section is on.
 _SWITCHES = {

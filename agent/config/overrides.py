@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from .compose import shipped_options
-from .schema import EnvConfig
+from .env import EnvConfig
 
 
 def as_override(value: Any) -> str:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable
 from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,14 @@ from ...util.checkpoint import find_checkpoint, read_checkpoint
 from ...util.errors import UserError, suggest
 from ...util.schema import parse
 from ..run_folder import check_unused
+from .common import JobConfig
 from .compose import ARCHITECTURE_SECTIONS, shipped_options
-from .schema import SCHEMAS, JobConfig, PPOConfig
+from .finetune import PPOConfig
+from .schema import JOBS, SCHEMAS
 
 Raw = dict[str, Any]
 # Composes the user's overrides again, on top of the given group choices.
 Recompose = Callable[[list[str]], Raw]
-
-_CHECKPOINT_KEY = {"finetune": "base_policy_path", "eval": "checkpoint", "collect": "checkpoint"}
-_PATH_KEYS = {
-    "quickstart": ["dataset.path"],
-    "pretrain": ["dataset.path"],
-    "import_dppo": ["checkpoint", "dppo_config", "normalization_path"],
-    **{job: [name] for job, name in _CHECKPOINT_KEY.items()},
-}
-_NEEDS_TASK = ("quickstart", "finetune", "ppo", "eval", "collect")
 
 
 def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
@@ -43,9 +37,9 @@ def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
     early = parse(SCHEMAS[job], _known_so_far(raw))
     _check_paths(early)
     check_unused(Path(early.logdir).expanduser())
-    if job in _CHECKPOINT_KEY:
-        raw = _inherit(raw, getattr(early, _CHECKPOINT_KEY[job]), recompose, typed)
-    if job in _NEEDS_TASK and raw["env"]["name"] is None:
+    if source := _source(raw):
+        raw = _inherit(raw, source, recompose, typed)
+    if JOBS[job].needs_task and raw["env"]["name"] is None:
         raise UserError(
             f"{job} needs a task. Add task=NAME ({', '.join(shipped_options('task'))}), "
             "with env.name=ID for task=gym."
@@ -61,12 +55,18 @@ def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
     return cfg
 
 
+def _source(raw: Raw) -> str | None:
+    """The checkpoint that the policy and the task come from, if there is one."""
+    path = raw.get(JOBS[raw["job"]].inherits or "")
+    return None if path is None else str(path)
+
+
 def _known_so_far(raw: Raw) -> Raw:
     """Without the sections whose schema or defaults a checkpoint or simulator will decide."""
     undecided = (
         raw["job"] == "ppo" and isinstance(raw["policy"], dict) and "kind" not in raw["policy"]
     )
-    if raw["job"] not in _CHECKPOINT_KEY and not undecided:
+    if not _source(raw) and not undecided:
         return raw
     return {
         name: value
@@ -76,15 +76,14 @@ def _known_so_far(raw: Raw) -> Raw:
 
 
 def _check_paths(cfg: JobConfig) -> None:
-    for name in _PATH_KEYS.get(cfg.job, []):
-        value: Any = cfg
-        for part in name.split("."):
-            value = getattr(value, part)
-        if value is None:
+    spec = JOBS[cfg.job]
+    for name in spec.paths + spec.optional_paths:
+        value = attrgetter(name)(cfg)
+        if value is None and name in spec.paths:
             raise UserError(f"{cfg.job} needs {name}. Add {name}=PATH, or see --help.")
-        if not Path(value).expanduser().exists():
+        if value is not None and not Path(value).expanduser().exists():
             raise UserError(f"{name}={value} does not exist. Check the path, from {Path.cwd()}.")
-    if cfg.job not in _CHECKPOINT_KEY and getattr(cfg, "base_policy_path", None):
+    if not spec.inherits and getattr(cfg, "base_policy_path", None):
         raise UserError(f"{cfg.job} takes no base_policy_path. Use --config-name=finetune.")
 
 

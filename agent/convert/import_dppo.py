@@ -13,7 +13,7 @@ from ...util.checkpoint import read_tensors
 from ...util.console import say
 from ...util.errors import UserError
 from ...util.seeding import seeded_init
-from ..config.schema import ImportConfig
+from ..config.convert import ImportConfig
 from ..dataset.npz import read_ranges
 from ..env.make import describe_env
 from ..job import Job

@@ -20,7 +20,8 @@ class Windows:
         self.obs = {
             name: torch.from_numpy(episodes.obs[name]).to(device) for name in policy.spaces.obs
         }
-        self.actions = policy.to_scaled(torch.from_numpy(episodes.actions).to(device))
+        self.actions = torch.from_numpy(episodes.actions).to(device)
+        self._to_scaled = policy.to_scaled
         self.episode = torch.arange(len(lengths)).repeat_interleave(lengths).to(device)  # [N]
         self._last = (lengths.cumsum(0) - 1).to(device)[self.episode, None]
         self._first = (lengths.cumsum(0) - lengths).to(device)[self.episode, None]
@@ -31,4 +32,5 @@ class Windows:
         """Raw observations [B, To, ...] and scaled chunks [B, Ta, Da]."""
         past = torch.maximum(rows[:, None] + self._back, self._first[rows])
         future = torch.minimum(rows[:, None] + self._ahead, self._last[rows])
-        return {name: array[past] for name, array in self.obs.items()}, self.actions[future]
+        obs = {name: array[past] for name, array in self.obs.items()}
+        return obs, self._to_scaled(self.actions[future], obs)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ...util.errors import UserError
-from ..config.schema import EnvConfig
+from ..config.env import EnvConfig
 from .base import Arrays, Chunk, View
 from .make import make_env
 from .spaces import ObservationReader, to_simulator

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from mujoco import rollout
 
-from ..config.schema import EnvConfig
+from ..config.env import EnvConfig
 from .base import Arrays, Chunk, View
 from .make import make_env
 from .spaces import to_simulator

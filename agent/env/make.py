@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from ...model.spaces import Spaces
 from ...util.errors import UserError, first_line
 from ...util.imports import import_class, import_extra
-from ..config.schema import EnvConfig
+from ..config.env import EnvConfig
 from .spaces import describe
 
 _EXTRAS = {"gymnasium_robotics": "adroit"}

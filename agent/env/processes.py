@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ...util.errors import UserError
-from ..config.schema import EnvConfig
+from ..config.env import EnvConfig
 from .base import Arrays, Chunk, View
 from .local import LocalEnvs
 from .make import find_spec

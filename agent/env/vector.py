@@ -5,7 +5,7 @@ import time
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from ..config.schema import EnvConfig
+from ..config.env import EnvConfig
 from .base import VectorEnv, View
 from .local import LocalEnvs
 from .make import find_spec, make_env

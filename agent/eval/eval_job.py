@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from ...util.console import say
-from ..config.schema import EvalConfig
+from ..config.evaluate import EvalConfig
 from ..env.make import describe_env
 from ..job import Job
 from ..policy_file import read_policy_for_task

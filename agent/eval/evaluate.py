@@ -8,7 +8,7 @@ import torch
 from ...model.policy.base import Policy
 from ...util.errors import UserError
 from ...util.seeding import derive_seed
-from ..config.schema import EnvConfig
+from ..config.env import EnvConfig
 from ..env.base import Arrays, Chunk, VectorEnv, View
 from ..env.vector import make_vector_env
 from .score import Score, make_score
@@ -47,7 +47,8 @@ class Evaluator:
             inputs = {
                 name: torch.from_numpy(obs[name]).to(policy.device) for name in policy.spaces.obs
             }
-            chunks = policy.to_raw(policy.act(inputs, torch.from_numpy(noise).to(policy.device)))
+            scaled = policy.act(inputs, torch.from_numpy(noise).to(policy.device))
+            chunks = policy.to_raw(scaled, inputs)
             actions = chunks[:, : policy.settings.executed].cpu().numpy()
             chunk = stepper(ids, episode, obs, actions) if stepper else self.envs.step(ids, actions)
             returns[episode] += chunk.reward

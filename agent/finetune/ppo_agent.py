@@ -17,8 +17,8 @@ from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import Schedule
 from ...util.seeding import generator, seeded_init
 from ...util.stopwatch import Stopwatch
+from ..config.finetune import PPOConfig
 from ..config.idle_keys import warn_of_idle_keys
-from ..config.schema import PPOConfig
 from ..env.base import View
 from ..env.make import describe_env
 from ..env.vector import make_vector_env

@@ -87,7 +87,8 @@ class Collector:
                 sample = policy.explore(obs, policy.draw_noise(n_envs, self._noise))
                 stored = sample[1:] if self._keep_params else sample[1:-1]
                 storage.put(t, [*(obs[name] for name in kept), *stored])
-                actions = policy.to_raw(sample.action)[:, : policy.settings.executed].cpu().numpy()
+                chunks = policy.to_raw(sample.action, obs)
+                actions = chunks[:, : policy.settings.executed].cpu().numpy()
             watch.lap("sampling")
 
             chunk = self.envs.step(self._ids, actions)

@@ -11,7 +11,7 @@ from ...util.console import say
 from ...util.optimizer import AdamW
 from ...util.scheduler import half_cosine
 from ...util.seeding import generator
-from ..config.schema import PretrainConfig
+from ..config.pretrain import PretrainConfig
 from ..dataset.read import read_dataset
 from ..dataset.windows import Windows
 from ..eval.score import describe_score

@@ -121,10 +121,11 @@ class Policy(nn.Module):
     def draw_noise(self, rows: int, generator: torch.Generator) -> Tensor:
         return torch.randn(rows, *self.noise_shape, generator=generator, device=generator.device)
 
-    def to_raw(self, actions: Tensor) -> Tensor:
+    def to_raw(self, actions: Tensor, obs: Observations) -> Tensor:
+        """Scaled chunks [B, Ta, Da], planned from raw `obs`, in the task's units."""
         return actions if self.settings.discrete else self.action_scaler.unscale(actions)
 
-    def to_scaled(self, actions: Tensor) -> Tensor:
+    def to_scaled(self, actions: Tensor, obs: Observations) -> Tensor:
         return actions if self.settings.discrete else self.action_scaler(actions)
 
     def new_denoiser(self) -> Denoiser:

@@ -1,0 +1,11 @@
+"""The config keys of export."""
+
+from dataclasses import dataclass
+
+from ...util.schema import key
+from .common import JobConfig
+
+
+@dataclass
+class ExportConfig(JobConfig):
+    checkpoint: str | None = key(None, "A checkpoint file or a run folder.")

@@ -1,0 +1,11 @@
+"""The config keys of report."""
+
+from dataclasses import dataclass
+
+from ...util.schema import key
+from .common import JobConfig
+
+
+@dataclass
+class ReportConfig(JobConfig):
+    runs: str | None = key(None, "A folder of runs.")

@@ -1,0 +1,10 @@
+"""The config keys of rlhf."""
+
+from dataclasses import dataclass
+
+from .common import JobConfig
+
+
+@dataclass
+class RLHFConfig(JobConfig):
+    pass

@@ -21,6 +21,9 @@ class EnvConfig:
     n_workers: int | None = key(
         None, "Simulator processes; 0: none; null: threads, or a process per core.", low=0
     )
+    step_timeout: float = key(
+        300.0, "A simulator process that takes longer over one step or reset is restarted.", above=0
+    )
 
     def check(self, prefix: str) -> None:
         for wrapper in self.wrappers:

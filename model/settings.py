@@ -138,6 +138,28 @@ class GaussianSettings(PolicySettings):
 
 
 @dataclass
+class BoundedGaussianSettings(PolicySettings):
+    noise_std: float | None = key(None, f"{_START_STD} 0.1.", above=0)
+    learn_noise: bool = key(False, "Learn a deviation per action dimension, from `noise_std`.")
+    min_noise_std: float = key(0.01, "Lower bound of learned noise.", above=0)
+    max_noise_std: float = key(1.0, "Upper bound of learned noise.", above=0)
+    noise_clip: float = key(3.0, "The noise is clipped at this many deviations.", above=0)
+
+    @property
+    def entropy_learns(self) -> bool:
+        return self.learn_noise
+
+    def check(self, prefix: str) -> None:
+        super().check(prefix)
+        low, high = self.min_noise_std, self.max_noise_std
+        if self.learn_noise and not low <= (self.noise_std or low) <= high:
+            raise UserError(
+                f"{prefix}noise_std={self.noise_std} must lie between {prefix}min_noise_std="
+                f"{low} and {prefix}max_noise_std={high}."
+            )
+
+
+@dataclass
 class MixtureSettings(PolicySettings):
     has_kl: ClassVar[bool] = False
 
@@ -160,6 +182,7 @@ POLICY_SETTINGS: dict[str, type[PolicySettings]] = {
     "diffusion": DiffusionSettings,
     "flow": FlowSettings,
     "gaussian": GaussianSettings,
+    "bounded_gaussian": BoundedGaussianSettings,
     "gmm": MixtureSettings,
     "categorical": CategoricalSettings,
 }
@@ -193,18 +216,32 @@ class MLPSettings(NetworkSettings):
 
 @dataclass
 class UNetSettings(NetworkSettings):
-    channels: list[int] = key([32, 64], "Channels at each level.", low=1, fixed=True)
+    channels: list[int] = key([32, 64], "Channels at each level.", low=1, high=16384, fixed=True)
     kernel_size: int = key(3, "Width of the convolutions; odd.", low=1, fixed=True)
-    n_groups: int = key(8, "GroupNorm groups.", low=1, fixed=True)
+    n_groups: int | None = key(8, "GroupNorm groups; null: no norm.", low=1, fixed=True)
+    norm_eps: float = key(1e-5, "GroupNorm's epsilon.", above=0, fixed=True)
+    activation: Activation = key("mish", "The nonlinearity.", fixed=True)
+    film_scale: bool = key(True, "The condition scales channels as well as shifting.", fixed=True)
+    film_depth: int = key(
+        1, "Layers that compute each block's scale and shift.", low=1, high=9, fixed=True
+    )
+    cond_dims: list[int] = key(
+        [], "A residual MLP for the observation: its widths, then its output.", low=1, fixed=True
+    )
 
     def check(self, prefix: str) -> None:
         super().check(prefix)
         if self.kernel_size % 2 == 0:
             raise UserError(f"{prefix}kernel_size must be odd, but is {self.kernel_size}.")
-        if not self.channels or any(count % self.n_groups for count in self.channels):
+        if not self.channels or any(count % (self.n_groups or 1) for count in self.channels):
             raise UserError(
                 f"{prefix}channels={self.channels} must list multiples of "
                 f"{prefix}n_groups={self.n_groups}."
+            )
+        if len(self.cond_dims) % 2 or len(set(self.cond_dims[:-1])) > 1:
+            raise UserError(
+                f"{prefix}cond_dims={self.cond_dims} must be an odd number of equal widths, "
+                "then the output's size."
             )
 
 

@@ -108,7 +108,7 @@ class ResidualMLP(MLP):
 
     def repeated(self) -> Function:
         first, last = self.first, self.last
-        if not self.fold or last.out_features >= last.in_features:
+        if not self.fold or not self.blocks or last.out_features >= last.in_features:
             return self._plain
         *early, final = cast(list[_Block], self.blocks)
         inner_weight = (last.weight @ final.l2.weight).T  # [width, n_out]

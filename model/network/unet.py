@@ -7,53 +7,81 @@ from torch import Tensor, nn
 
 from ..settings import UNetSettings
 from .denoiser import Denoiser, TimeEmbedding
+from .mlp import ACTIVATIONS, PlainMLP, ResidualMLP
 
 
-def _conv(n_in: int, n_out: int, settings: UNetSettings) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv1d(n_in, n_out, settings.kernel_size, padding=settings.kernel_size // 2),
-        nn.GroupNorm(settings.n_groups, n_out),
-        nn.Mish(),
-    )
+class _Conv(nn.Module):
+    def __init__(self, n_in: int, n_out: int, s: UNetSettings) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(n_in, n_out, s.kernel_size, padding=s.kernel_size // 2)
+        self.norm = nn.GroupNorm(s.n_groups, n_out, s.norm_eps) if s.n_groups else nn.Identity()
+        self.activation = ACTIVATIONS[s.activation]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(x)))
 
 
 class _FiLMBlock(nn.Module):
-    def __init__(self, n_in: int, n_out: int, n_cond: int, settings: UNetSettings) -> None:
+    def __init__(self, n_in: int, n_out: int, n_cond: int, s: UNetSettings) -> None:
         super().__init__()
-        self.conv1, self.conv2 = _conv(n_in, n_out, settings), _conv(n_out, n_out, settings)
-        self.film = nn.Linear(n_cond, 2 * n_out)
+        self.first, self.second = _Conv(n_in, n_out, s), _Conv(n_out, n_out, s)
+        self.scales = s.film_scale
+        size = 2 * n_out if self.scales else n_out
+        self.film = PlainMLP([n_cond, *[size] * s.film_depth], s.activation)
         self.skip = nn.Identity() if n_in == n_out else nn.Conv1d(n_in, n_out, 1)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         """[B, n_in, T], [B, n_cond] -> [B, n_out, T]."""
-        scale, shift = self.film(cond)[..., None].chunk(2, dim=1)
-        return self.conv2(self.conv1(x) * (1 + scale) + shift) + self.skip(x)
+        hidden, shift = self.first(x), self.film(cond)[..., None]
+        if self.scales:
+            scale, shift = shift.chunk(2, dim=1)
+            hidden = hidden * scale
+        return self.second(hidden + shift) + self.skip(x)
+
+
+class _Level(nn.Module):
+    """Two blocks at one resolution."""
+
+    def __init__(self, n_in: int, n_out: int, n_cond: int, s: UNetSettings) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(_FiLMBlock(n, n_out, n_cond, s) for n in (n_in, n_out))
+
+    def forward(self, x: Tensor, cond: Tensor) -> Tensor:
+        for block in self.blocks:
+            x = block(x, cond)
+        return x
 
 
 class UNetDenoiser(Denoiser):
     def __init__(self, n_features: int, action_dim: int, settings: UNetSettings) -> None:
         super().__init__()
-        channels, n_cond = settings.channels, 2 * settings.channels[-1]
-        levels = list(pairwise(channels))
-        self.time = TimeEmbedding(settings.time_dim, 4 * settings.time_dim)
-        self.cond = nn.Sequential(nn.Linear(settings.time_dim + n_features, n_cond), nn.Mish())
-        self.enter = _FiLMBlock(action_dim, channels[0], n_cond, settings)
-        self.halve = nn.ModuleList(nn.Conv1d(a, a, 3, stride=2, padding=1) for a, _ in levels)
-        self.down = nn.ModuleList(_FiLMBlock(a, b, n_cond, settings) for a, b in levels)
-        self.middle = _FiLMBlock(channels[-1], channels[-1], n_cond, settings)
-        levels.reverse()
-        self.widen = nn.ModuleList(nn.ConvTranspose1d(b, a, 4, 2, 1) for a, b in levels)
-        self.up = nn.ModuleList(_FiLMBlock(2 * a, a, n_cond, settings) for a, _ in levels)
+        s, channels, dims = settings, settings.channels, settings.cond_dims
+        self.time = TimeEmbedding(s.time_dim, 4 * s.time_dim)
+        self.cond: nn.Module = nn.Identity()
+        if dims:
+            n_blocks = len(dims) // 2 - 1
+            self.cond = ResidualMLP(n_features, dims[0], n_blocks, dims[-1], s.activation, False)
+        self.cond_activation = ACTIVATIONS[s.activation] if s.film_depth == 1 else None
+        n_cond = s.time_dim + (dims[-1] if dims else n_features)
+        falling, rising = pairwise([action_dim, *channels]), list(pairwise(channels[::-1]))
+        self.down = nn.ModuleList(_Level(a, b, n_cond, s) for a, b in falling)
+        self.halve = nn.ModuleList(nn.Conv1d(n, n, 3, stride=2, padding=1) for n in channels[:-1])
+        self.middle = _Level(channels[-1], channels[-1], n_cond, s)
+        self.up = nn.ModuleList(_Level(2 * a, b, n_cond, s) for a, b in rising)
+        self.widen = nn.ModuleList(nn.ConvTranspose1d(b, b, 4, 2, 1) for _, b in rising)
+        self.blend = _Conv(channels[0], channels[0], s)
         self.leave = nn.Conv1d(channels[0], action_dim, 1)
 
     def forward(self, x: Tensor, embedded_time: Tensor, features: Tensor) -> Tensor:
-        cond = self.cond(torch.cat([embedded_time, features], 1))
-        x = self.enter(x.transpose(1, 2), cond)  # [B, channels, Ta]
+        cond = torch.cat([embedded_time, self.cond(features)], 1)
+        if self.cond_activation:
+            cond = self.cond_activation(cond)
+        x = self.down[0](x.transpose(1, 2), cond)  # [B, channels, Ta]
         skips = []
-        for halve, block in zip(self.halve, self.down, strict=True):
+        for index, halve in enumerate(self.halve, 1):
+            x = self.down[index](halve(x), cond)
             skips.append(x)
-            x = block(halve(x), cond)
         x = self.middle(x, cond)
-        for widen, block in zip(self.widen, self.up, strict=True):
-            x = block(torch.cat([widen(x), skips.pop()], 1), cond)
-        return self.leave(x).transpose(1, 2)
+        for level, widen in zip(self.up, self.widen, strict=True):
+            x = widen(level(torch.cat([x, skips.pop()], 1), cond))
+        return self.leave(self.blend(x)).transpose(1, 2)

@@ -1,0 +1,1 @@
+kind: bounded_gaussian

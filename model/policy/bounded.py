@@ -1,0 +1,63 @@
+"""The Gaussian baseline of Ren et al. 2024, whose mean, deviation and noise all have bounds."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import normal
+from ..settings import BoundedGaussianSettings
+from .base import Picks
+from .gaussian import GaussianPolicy
+
+_START_STD = 0.1
+_CLAMP = (-5.0, 2.0)
+
+
+class BoundedGaussianPolicy(GaussianPolicy):
+    """Like a diffusion step, it averages over dimensions where a Gaussian sums."""
+
+    Settings = BoundedGaussianSettings
+    settings: Any
+
+    def build(self) -> None:
+        s = self.settings
+        self.noise_shape = self.chunk_shape
+        self.mean = self.new_head(math.prod(self.chunk_shape))
+        start = torch.full((self.spaces.action_dim,), math.log(s.noise_std or _START_STD))
+        self.log_std = nn.Parameter(start, s.learn_noise)  # shared by the chunk's steps
+
+    @torch.no_grad()
+    def reset_noise(self) -> None:
+        if self.settings.noise_std is not None:
+            self.log_std.fill_(math.log(self.settings.noise_std))
+
+    def distribution(self, features: Tensor) -> Tensor:
+        s, mean = self.settings, self.mean(features).tanh().view(-1, *self.chunk_shape)
+        log_std: Tensor = self.log_std
+        if s.learn_noise:
+            log_std = log_std.clamp(math.log(s.min_noise_std), math.log(s.max_noise_std))
+        return torch.stack([mean, log_std.expand_as(mean)], 1)
+
+    def draw(self, params: Tensor, noise: Tensor) -> Tensor:
+        limit = self.settings.noise_clip
+        return super().draw(params, noise.clamp(-limit, limit))
+
+    def _average(self, total: Tensor, steps: int) -> Tensor:
+        return total / (steps * self.spaces.action_dim)
+
+    def log_prob(self, params: Tensor, actions: Tensor, steps: int) -> Tensor:
+        return self._average(super().log_prob(params, actions, steps), steps).clamp(*_CLAMP)
+
+    def entropy(self, params: Tensor, steps: int) -> Tensor:
+        return self._average(super().entropy(params, steps), steps)
+
+    def kl(self, old: Tensor, new: Tensor, picks: Picks) -> Tensor:
+        return self._average(super().kl(old, new, picks), self.settings.executed)
+
+    def imitation_loss(
+        self, features: Tensor, actions: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """Unclamped: a far-off demonstration must still pull."""
+        return -normal.log_prob(actions, *self.distribution(features).unbind(1)).mean()

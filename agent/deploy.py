@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ class LoadedPolicy:
         self._history: deque[dict[str, np.ndarray]] = deque(maxlen=policy.settings.cond_steps)
         self._pending: deque[np.ndarray] = deque()
 
+    @cached_property
+    def _uses_noise(self) -> bool:
+        return uses_noise(self._policy)
+
     def reset(self) -> None:
         """Start an episode: forget the history and the rest of the chunk."""
         self._history.clear()
@@ -47,6 +52,7 @@ class LoadedPolicy:
         """Chunks [B, Ta, Da] for observations [B, To, Do], most recent last.
 
         `noise` is the starting noise [B, Ta, Da], or that and each step's [B, S+1, Ta, Da].
+        A mixture takes the noise that its exported graph does.
         """
         return self._plan(
             self._arrays(observations, ("B", self._policy.settings.cond_steps)), noise
@@ -68,16 +74,15 @@ class LoadedPolicy:
         noise = policy.draw_noise(rows, self._generator)
         if given is None:
             return noise
-        if not policy.settings.denoises:
+        if not self._uses_noise:
             raise UserError(f"A {policy.settings.kind} policy has no starting noise. Pass None.")
         given = torch.from_numpy(np.array(given, np.float32))
         if given.shape == noise.shape:
             return given
-        if given.shape != noise[:, 0].shape:
-            raise UserError(
-                f"noise must have shape {list(noise[:, 0].shape)} or {list(noise.shape)}, "
-                f"but has {list(given.shape)}."
-            )
+        shapes = [noise[:, 0].shape, noise.shape] if policy.settings.denoises else [noise.shape]
+        if given.shape not in shapes:
+            wanted = " or ".join(str(list(shape)) for shape in shapes)
+            raise UserError(f"noise must have shape {wanted}, but has {list(given.shape)}.")
         noise[:, 0] = given
         return noise
 
@@ -106,14 +111,15 @@ class LoadedPolicy:
         return arrays
 
     def _lookup(self, observation: Any, name: str) -> Any:
-        if isinstance(observation, tuple) and name not in ("state", "image"):
-            observation = _by_position(observation)
-        if not isinstance(observation, Mapping) and len(self._spaces.obs) == 1:
+        bare = not isinstance(observation, Mapping) and len(self._spaces.obs) == 1
+        # A Tuple space's items are keyed "0", "1" and so on; any other tuple is an array.
+        if bare and not (isinstance(observation, tuple) and name.partition("/")[0].isdigit()):
             return observation
         if isinstance(observation, Mapping) and name in observation:
             return observation[name]
         for part in name.split("/"):
-            observation = _by_position(observation)
+            if isinstance(observation, tuple):
+                observation = {str(i): item for i, item in enumerate(observation)}
             if not isinstance(observation, Mapping) or part not in observation:
                 raise UserError(
                     f"The observation lacks {name!r}. Pass a dict of {list(self._spaces.obs)}."
@@ -122,9 +128,25 @@ class LoadedPolicy:
         return observation
 
 
-def _by_position(value: Any) -> Any:
-    """A Tuple space's items are keyed "0", "1" and so on."""
-    return {str(i): item for i, item in enumerate(value)} if isinstance(value, tuple) else value
+@torch.no_grad()
+def uses_noise(policy: Policy) -> bool:
+    """Whether evaluation sampling reads its noise. A user's policy shows it by failing without."""
+    if policy.settings.denoises:
+        return True
+    obs = {
+        name: torch.zeros(
+            (1, policy.settings.cond_steps, *shape),
+            dtype=torch.uint8 if name in policy.spaces.images else torch.float32,
+            device=policy.device,
+        )
+        for name, shape in policy.spaces.obs.items()
+    }
+    nothing: Any = None
+    try:
+        policy.act(obs, nothing)
+    except (TypeError, AttributeError):
+        return True
+    return False
 
 
 def _one_hot(value: np.ndarray, parts: list[list[int]], name: str) -> np.ndarray:

@@ -1,0 +1,17 @@
+defaults:
+  - schema: export
+  - common
+  - _self_
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.export.export_job.ExportJob
+
+hydra:
+  help:
+    header: |
+      export: write a policy as one graph, from raw observations to raw actions.
+
+        checkpoint=PATH                      a run folder or checkpoint (required)
+        format=onnx|pt2                      onnx unless given; pt2 is torch.export's
+
+      Example: policytune --config-name=export checkpoint=runs/tuned logdir=runs/robot

@@ -1,0 +1,180 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import policytune
+from examples.laplace import LaplacePolicy
+from policytune.agent.config.env import EnvConfig
+from policytune.agent.export import formats
+from policytune.agent.policy_file import save_policy
+from policytune.model.policy.build import build_policy
+from policytune.model.settings import Architecture
+from policytune.model.spaces import Spaces
+from policytune.util.schema import parse
+from policytune.util.seeding import seeded_init
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+STATE = Spaces({"state": [5]}, [2], action_low=[-0.3, -np.inf], action_high=[0.3, np.inf])
+MIXED = Spaces(
+    {"arm/joints": [2, 2], "noise": [1], "mode": [5], "wrist": [12, 10, 3], "top": [1, 8, 8]},
+    [2],
+    images=["wrist", "top"],
+    one_hot={"mode": [[0, 2], [-1, 3]]},
+)
+CHOICES = Spaces({"state": [5]}, [2], n_choices=[2, 3])
+MLP = {"width": 16}
+UNET = {"kind": "unet", "channels": [8, 16], "n_groups": 2}
+DDPM = {"kind": "diffusion", "denoising_steps": 3, "ft_denoising_steps": 2}
+CASES = {
+    "diffusion": (MIXED, {**DDPM, "cond_steps": 2, "act_steps": 3}, MLP),
+    "ddim": (STATE, {"kind": "diffusion", "ddim_steps": 2, "predict": "x0"}, MLP),
+    "deep": (STATE, DDPM, {"width": 16, "depth": 5, "layer_norm": True, "cond_dims": [8]}),
+    "flow": (STATE, {"kind": "flow"}, {**MLP, "residual": False, "activation": "mish"}),
+    "unet": (STATE, {"kind": "flow", "flow_steps": 2}, UNET),
+    "gaussian": (STATE, {"kind": "gaussian", "covariance": "state"}, MLP),
+    "full": (STATE, {"kind": "gaussian", "covariance": "full"}, MLP),
+    "gmm": (STATE, {"kind": "gmm"}, MLP),
+    "categorical": (CHOICES, {"kind": "categorical"}, MLP),
+    "own": (STATE, {"kind": "examples.laplace.LaplacePolicy"}, MLP),
+}
+QUICK = {("diffusion", "onnx"), ("gmm", "pt2"), ("gaussian", "pt2")}
+
+
+def save_random(spaces, policy, network, encoder=None):
+    """A fine-tuned policy whose weights and scalings are all far from where they start."""
+    settings = {"policy": policy, "network": network, "encoder": encoder or {}}
+    with seeded_init(0, "test"), torch.no_grad():
+        policy = build_policy(spaces, parse(Architecture, settings))
+        policy.begin_finetuning()
+        for name, tensor in policy.state_dict().items():
+            if name.endswith(("weight", "bias", "centre", "radius")):
+                tensor += 0.1 * torch.randn_like(tensor)
+    save_policy(Path("policy.pt"), policy, EnvConfig())
+
+
+def export(form):
+    """The description, and a function that runs the file as docs/deploy.md says."""
+    runtime = pytest.importorskip("onnxruntime") if form == "onnx" else None
+    result = policytune.run("export", ["checkpoint=policy.pt", f"format={form}", "logdir=out"])
+    assert result["max_error"] < 1e-4
+    about = json.loads(Path("out/policy.json").read_text())
+    if runtime:
+        session = runtime.InferenceSession(result["file"])
+        assert [i.shape for i in session.get_inputs()] == [i["shape"] for i in about["inputs"]]
+        return about, lambda inputs: session.run(["actions"], inputs)[0]
+    module = torch.export.load(result["file"]).module()
+    return about, lambda inputs: module(*map(torch.from_numpy, inputs.values())).numpy()
+
+
+def assert_matches_load_policy(form):
+    (about, run), rng = export(form), np.random.default_rng(0)
+    loaded = policytune.load_policy("policy.pt")
+    draw = {
+        "float32": lambda shape: rng.standard_normal(shape, np.float32),
+        "uint8": lambda shape: rng.integers(256, size=shape, dtype=np.uint8),
+        "int64": lambda shape: rng.integers([0, -1], 2, shape),
+    }
+    for rows in (1, 2, 50):
+        inputs = {i["name"]: draw[i["dtype"]]([rows, *i["shape"][1:]]) for i in about["inputs"]}
+        obs = {i["key"]: inputs[i["name"]] for i in about["inputs"] if "key" in i}
+        got, wanted = run(inputs), loaded.plan(obs, inputs.get("noise"))
+        assert got.dtype == wanted.dtype == about["output"]["dtype"]
+        assert list(got.shape) == [rows, *about["output"]["shape"][1:]]
+        np.testing.assert_allclose(got, wanted, atol=1e-4, rtol=0)
+    assert wanted.std(0).max() > 0.01
+    return about
+
+
+@pytest.mark.parametrize(
+    ("case", "form"),
+    [
+        pytest.param(case, form, marks=[] if (case, form) in QUICK else [pytest.mark.slow])
+        for case in CASES
+        for form in ("onnx", "pt2")
+    ],
+)
+def test_an_export_matches_load_policy_at_any_batch_size(case, form):
+    save_random(*CASES[case])
+    about = assert_matches_load_policy(form)
+    takes_noise = about["policy"] in ("diffusion", "flow", "gmm")
+    assert (about["inputs"][-1]["name"] == "noise") == takes_noise
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["resnet", "vit"])
+def test_a_pretrained_image_encoder_is_exported_too(model):
+    library = pytest.importorskip("transformers")
+    sizes = {
+        "resnet": {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]},
+        "vit": {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8, "patch_size": 8},
+    }
+    config = library.AutoConfig.for_model(model, **sizes[model])
+    library.AutoModel.from_config(config).save_pretrained("eyes")
+    spaces = Spaces({"image": [16, 16, 3]}, [2], images=["image"])
+    save_random(spaces, {"kind": "gaussian"}, MLP, {"name": "eyes"})
+    assert_matches_load_policy("onnx")
+
+
+def test_the_example_needs_only_onnxruntime_and_numpy():
+    save_random(STATE, {"kind": "flow", "flow_steps": 1, "act_steps": 3}, MLP)
+    export("onnx")
+    assert len(Path("out/example.py").read_text().splitlines()) <= 20
+    assert os.getcwd().encode() not in Path("out/policy.onnx").read_bytes()
+    without = "import sys, runpy; sys.modules.update(torch=None, policytune=None, onnx=None); "
+    command = [sys.executable, "-c", without + "runpy.run_path('out/example.py')"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    actions = np.array([line.strip("[]").split() for line in lines], float)
+    assert actions.shape == (3 * 3, 2) and abs(actions[:, 0]).max() <= 0.3
+    assert len(np.unique(actions[:, 1])) > 3  # new noise for each chunk
+
+
+def test_a_graph_that_differs_is_reported(monkeypatch, capsys):
+    def off(path, n_threads):
+        return lambda *arrays: formats.open_pt2(path, n_threads)(*arrays) + 0.01
+
+    monkeypatch.setitem(formats.FORMATS, "pt2", (formats.save_pt2, off))
+    save_random(STATE, {"kind": "gaussian"}, MLP)
+    result = policytune.run("export", ["checkpoint=policy.pt", "format=pt2"])
+    assert result["max_error"] == pytest.approx(0.01, rel=1e-3)
+    assert "more than 0.0001" in capsys.readouterr().err
+
+
+class Branching(LaplacePolicy):
+    def mode(self, params, noise):
+        return params[:, 0] if params.sum() > 0 else params[:, 1]
+
+
+def test_a_policy_that_cannot_be_traced_is_refused():
+    save_random(STATE, {"kind": "tests.test_export.Branching"}, MLP)
+    with pytest.raises(policytune.UserError, match="must not branch"):
+        policytune.run("export", ["checkpoint=policy.pt", "format=pt2", "logdir=out"])
+    assert not Path("out").exists()
+
+
+def test_mistakes_write_nothing(monkeypatch):
+    save_random(STATE, {"kind": "gaussian"}, MLP)
+    Path("notes.pt").write_text("notes")
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    for override, words in [
+        ("format=tflite", "Choose from: onnx, pt2"),
+        ("checkpoint=notes.pt", "not a checkpoint"),
+        ("format=onnx", r'pip install "\.\[onnx\]"'),
+    ]:
+        with pytest.raises(policytune.UserError, match=words):
+            policytune.run("export", ["checkpoint=policy.pt", "logdir=out", override])
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("key", ["position", "0", "0/1"])
+def test_a_tuple_is_an_array_unless_the_task_has_a_tuple_space(key):
+    save_random(Spaces({key: [2]}, [2]), {"kind": "gaussian"}, MLP)
+    given = {"position": (0.5, 2.0), "0": ((0.5, 2.0),), "0/1": ((7, (0.5, 2.0)),)}[key]
+    policy = policytune.load_policy("policy.pt")
+    assert (policy.act(given) == policy.plan({key: [[[0.5, 2.0]]]})[0, 0]).all()

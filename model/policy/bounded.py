@@ -1,7 +1,7 @@
 """The Gaussian baseline of Ren et al. 2024, whose mean, deviation and noise all have bounds."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ _CLAMP = (-5.0, 2.0)
 class BoundedGaussianPolicy(GaussianPolicy):
     """Like a diffusion step, it averages over dimensions where a Gaussian sums."""
 
-    Settings = BoundedGaussianSettings
+    Settings: ClassVar[Any] = BoundedGaussianSettings
     settings: Any
 
     def build(self) -> None:

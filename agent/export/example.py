@@ -14,7 +14,7 @@ session = onnxruntime.InferenceSession(Path(__file__).with_name(about["file"]))
 inputs = {i["name"]: np.zeros([1, *i["shape"][1:]], i["dtype"]) for i in about["inputs"]}
 for _ in range(3):
     if "noise" in inputs:  # new for each chunk
-        inputs["noise"] = np.random.default_rng().standard_normal(inputs["noise"].shape, np.float32)
+        inputs["noise"][:] = np.random.default_rng().normal(size=inputs["noise"].shape)
     (chunks,) = session.run(None, inputs)
     for action in chunks[0, : about["act_steps"]]:
         print(action.reshape(about["action_shape"]))  # send it, then observe into `inputs`

@@ -25,7 +25,7 @@ def import_onnx() -> Any:
 
 
 def save_onnx(planner: Planner, program: ExportedProgram, path: Path) -> None:
-    from onnxscript import opset18 as op
+    op = import_extra("onnxscript", "onnx").opset18
 
     def mish(x: Any) -> Any:
         # ONNX Runtime has no kernel for Mish, and so could not precompute time embeddings.

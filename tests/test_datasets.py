@@ -75,7 +75,7 @@ def test_dppo_scaling_is_undone():
         ({"traj_lengths": [3, 3]}, "add up to 6"),
         ({"traj_lengths": [6, -1]}, "not negative"),
         ({"traj_lengths": []}, "no episodes"),
-        ({"actions": None}, "needs states"),
+        ({"actions": None}, "no actions array"),
         ({"actions": np.array([{}] * 5)}, "pickled"),
         ({"actions": ["a"] * 5}, "must be numbers"),
         ({"format_version": 2}, "format version 2"),
@@ -121,7 +121,7 @@ def test_an_absurd_size_is_refused_unread(tmp_path):
     with h5py.File("huge.h5", "w") as file:
         for name in ("observations", "actions"):
             file.create_dataset(f"episode_0/{name}", (10**11, 4), "f4", chunks=(10, 4))
-    with pytest.raises(UserError, match="above the limit"):
+    with pytest.raises(UserError, match="declares the size"):
         read_dataset("huge.h5")
 
 

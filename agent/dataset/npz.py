@@ -1,29 +1,28 @@
-"""The npz dataset: DPPO's layout, which `collect` also writes, in raw units."""
+"""npz files: ours and DPPO's, `imitation`'s rollouts, and any flat arrays with end flags."""
 
+import math
 import zipfile
-import zlib
-from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from ...model.spaces import is_image
 from ...util.atomic import atomic_write
-from ...util.errors import UserError, first_line
-from .episodes import Episodes, check_size, checked
+from ...util.errors import UserError
+from .episodes import Episodes
+from .flat import flat_source
+from .source import Source, Unreadable, check_size, reading
 
 FORMAT_VERSION = 1
 
-_OBS_NAMES = {"states": "state", "images": "image"}
-_OTHER_NAMES = ("actions", "rewards", "traj_lengths", "format_version")
+_STORED_AS = {"state": "states", "image": "images"}
 _RANGE_NAMES = ("obs_min", "obs_max", "action_min", "action_max")
 
 
 def write_npz(path: Path, episodes: Episodes) -> None:
-    stored_as = {ours: theirs for theirs, ours in _OBS_NAMES.items()}
     arrays: dict[str, Any] = {
-        stored_as.get(name, f"obs/{name}"): array for name, array in episodes.obs.items()
+        _STORED_AS.get(name, f"obs/{name}"): array for name, array in episodes.obs.items()
     }
     arrays.update(actions=episodes.actions, traj_lengths=episodes.lengths)
     if episodes.rewards is not None:
@@ -32,94 +31,120 @@ def write_npz(path: Path, episodes: Episodes) -> None:
         np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
 
 
-def read_npz(path: Path, normalization_path: Path | None) -> Episodes:
-    arrays, names = _load(path, lambda name: name in _OTHER_NAMES or _obs_name(name) is not None)
-    obs = {key: array for name, array in arrays.items() if (key := _obs_name(name))}
-    if not obs or not {"actions", "traj_lengths"} <= arrays.keys():
+def open_npz(archive: zipfile.ZipFile, path: Path, normalization_path: Path | None) -> Source:
+    arrays = _members(archive, path)
+    if arrays.keys() >= {*_RANGE_NAMES} and "actions" not in arrays:
         raise UserError(
-            f"{path} is not a dataset: it holds {names}, and needs states (or obs/NAME), "
-            "actions and traj_lengths."
+            f"{path} holds normalization statistics only, and no episodes. Set dataset.path to "
+            "DPPO's train.npz, and give this file as normalization_path."
         )
-    if (version := arrays.get("format_version", np.array(0)).tolist()) not in (0, FORMAT_VERSION):
+    version = arrays["format_version"][...].tolist() if "format_version" in arrays else 0
+    if version not in (0, FORMAT_VERSION):
         raise UserError(
             f"{path} has format version {version}, and this policytune reads version "
             f"{FORMAT_VERSION}. Upgrade policytune."
         )
-    if "images" in arrays and not is_image(arrays["images"].shape[1:], arrays["images"].dtype):
-        raise UserError(
-            f"{path}: images must be uint8 and of shape [steps, height, width, colours]."
-        )
-    raw = Episodes(obs, arrays["actions"], arrays["traj_lengths"], arrays.get("rewards"))
-    episodes = checked(raw, path)
-    if version and normalization_path:
-        raise UserError(f"{path} is in raw units already. Leave out normalization_path.")
-    if not version and "states" in arrays:
-        _undo_dppo_scaling(episodes, path, normalization_path)
-    return episodes
+    if version or not arrays.keys() >= {"states", "actions", "traj_lengths"}:
+        return flat_source(path, "imitation_npz" if "indices" in arrays else "npz", arrays)
+    objection = _undo_dppo_scaling(arrays, path, normalization_path)
+    source = flat_source(path, "dppo_npz", arrays)
+    source.objection = objection
+    return source
 
 
-def _obs_name(stored: str) -> str | None:
-    return stored.removeprefix("obs/") if stored.startswith("obs/") else _OBS_NAMES.get(stored)
-
-
-def _undo_dppo_scaling(episodes: Episodes, path: Path, given: Path | None) -> None:
-    states, units = episodes.obs["state"], given or path.with_name("normalization.npz")
+def _undo_dppo_scaling(arrays: dict[str, Any], path: Path, given: Path | None) -> str | None:
+    """Replace scaled arrays by raw ones, or say why their units are in doubt."""
+    pair = [arrays["states"], arrays["actions"]]
+    if any(a.dtype.kind not in "iuf" or len(a.shape) not in (1, 2) or 0 in a.shape for a in pair):
+        return None  # not DPPO's after all. Whatever is wrong is named when it is read
+    states, actions = (array[...].reshape(array.shape[0], -1) for array in pair)
+    units = given or path.with_name("normalization.npz")
     if not given and not units.exists():
-        moving = states[:, states.min(0) < states.max(0)]
+        moving = states[:, states.min(0) < states.max(0)].astype(float)
         ends = np.concatenate([-moving.min(0), moving.max(0)])
         if ends.size and np.abs(ends - 1).max() < 1e-3:
-            raise UserError(
-                f"Every state in {path} spans exactly -1 to 1, so DPPO has scaled it. Give its "
-                "units with normalization_path=. If these are raw units, add format_version=1 "
-                "to the file."
+            return (
+                f"Every state in {path} spans exactly -1 to 1, so it is already scaled, as "
+                "DPPO's data is. Give its units with normalization_path=. If these are raw "
+                "units, add format_version=1 to the file."
             )
-        return
+        return None
     if not given and np.quantile(np.abs(states).max(-1), 0.5) > 1.01:
-        raise UserError(
+        return (
             f"{units} says that {path} is scaled to [-1, 1], but most of its states lie outside. "
             "If they are raw units, move the file away from it, or add format_version=1 to it."
         )
-    ranges = read_ranges(units, states.shape[-1], episodes.actions.shape[1], path)
+    ranges = read_ranges(units, states.shape[1], actions.shape[1], path)
     obs_min, obs_max, action_min, action_max = ranges
-    episodes.obs["state"] = (states + 1) / 2 * (obs_max - obs_min + 1e-6) + obs_min
-    episodes.actions = ((episodes.actions + 1) / 2 * (action_max - action_min) + action_min).astype(
-        np.float32
-    )
+    arrays["states"] = (states + 1) / 2 * (obs_max - obs_min + 1e-6) + obs_min
+    arrays["actions"] = (actions + 1) / 2 * (action_max - action_min) + action_min
+    return None
 
 
 def read_ranges(path: Path, obs_dim: int, action_dim: int, partner: object) -> list[np.ndarray]:
     """DPPO's normalization.npz: the observations' minimum and maximum, then the actions'."""
-    arrays, names = _load(path, lambda name: name in _RANGE_NAMES)
-    if len(arrays) < len(_RANGE_NAMES):
-        raise UserError(f"{path} holds {names}, but a normalization file has {_RANGE_NAMES}.")
-    for name, size in zip(_RANGE_NAMES, (obs_dim, obs_dim, action_dim, action_dim), strict=True):
-        array = arrays[name]
-        if array.size != size:
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"Cannot read {path} as an npz file. Check normalization_path.")
+    with reading(path), zipfile.ZipFile(path) as archive:
+        arrays, ranges = _members(archive, path), []
+        if not arrays.keys() >= {*_RANGE_NAMES}:
             raise UserError(
-                f"{path}: {name} has size {array.size}, but {partner} needs {size}. "
-                "Set normalization_path to the file that was made with it."
+                f"{path} holds {list(arrays)}, but a normalization file has {_RANGE_NAMES}."
             )
-        if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
-            raise UserError(f"{path}: {name} must hold finite numbers.")
-    return [arrays[name].astype(np.float32).ravel() for name in _RANGE_NAMES]
+        sizes = (obs_dim, obs_dim, action_dim, action_dim)
+        for name, size in zip(_RANGE_NAMES, sizes, strict=True):
+            array = arrays[name]
+            if math.prod(array.shape) != size:
+                raise UserError(
+                    f"{path}: {name} has size {math.prod(array.shape)}, but {partner} needs "
+                    f"{size}. Set normalization_path to the file that was made with it."
+                )
+            if isinstance(array, Unreadable) or not (
+                array.dtype.kind in "iuf" and np.isfinite(array[...]).all()
+            ):
+                raise UserError(f"{path}: {name} must hold finite numbers.")
+            ranges.append(array[...].astype(np.float32).ravel())
+        return ranges
 
 
-def _load(path: Path, wanted: Callable[[str], bool]) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The wanted arrays and all names. Others are left unread, since they may be pickles."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
-            chosen = {name: item for name, item in members.items() if wanted(name)}
-            check_size(sum(item.file_size for item in chosen.values()), path)
-            arrays = {
-                name: np.lib.format.read_array(archive.open(item), allow_pickle=False)
-                for name, item in chosen.items()
-            }
-            return arrays, list(members)
-    except UserError:
-        raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"Cannot read {path}: {first_line(error)}. It must be a whole npz file of plain "
-            "numeric arrays; pickled ones are never loaded."
-        ) from error
+def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for item in archive.infolist():
+        if item.filename.endswith(".npy") and not item.filename.startswith("__MACOSX"):
+            name = item.filename.removesuffix(".npy")
+            member = _Member(archive.open(item), item.file_size, f"{path}: {name}")
+            pickled = Unreadable("is pickled, and pickles are never loaded")
+            members[name] = pickled if member.dtype.hasobject else member
+    return members
+
+
+class _Member:
+    """An array in the archive. Pictures are streamed, and anything else is read whole."""
+
+    def __init__(self, stream: IO[bytes], stored_bytes: int, label: str) -> None:
+        npy = np.lib.format
+        old = npy.read_magic(stream) == (1, 0)
+        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+        self.shape, self._fortran, self.dtype = header
+        self._stream, self._offset, self._label = stream, stream.tell(), label
+        self._bytes = math.prod(self.shape) * self.dtype.itemsize
+        if not self.dtype.hasobject and self._bytes > stored_bytes - self._offset:
+            raise UserError(
+                f"{label} declares the size {list(self.shape)}, and holds only "
+                f"{stored_bytes - self._offset:,} bytes. It is truncated or damaged: save it again."
+            )
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        if len(self.shape) < 4 or self._fortran or rows is ...:
+            return self._whole[rows]
+        start, stop, _ = rows.indices(self.shape[0])
+        row_bytes = self._bytes // self.shape[0]
+        self._stream.seek(self._offset + start * row_bytes)
+        data = self._stream.read((stop - start) * row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        check_size(self._bytes, self._label)
+        self._stream.seek(0)
+        return np.lib.format.read_array(self._stream, allow_pickle=False)

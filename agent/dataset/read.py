@@ -1,44 +1,111 @@
 """Finding a dataset, and choosing its reader from its content."""
 
+import os
+import posixpath
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 
-from ...util.errors import UserError
-from .episodes import Episodes
-from .npz import read_npz
+import h5py
 
-_ZIP, _HDF5 = b"PK", b"\x89HDF"
+from ...util.errors import UserError
+from ..config.pretrain import DatasetConfig
+from .episodes import Episodes
+from .hdf5 import open_hdf5
+from .lerobot import open_lerobot
+from .load import decode_pictures, load
+from .minari import open_minari_tables
+from .npz import open_npz
+from .replay_buffer import MARKERS, open_zarr
+from .source import Source, reading
+from .video import is_lfs_pointer
+
+_SUFFIXES = (".npz", ".hdf5", ".h5", ".zip")  # only for searching a folder
+_MOST_FOLDERS = 2000
+_FORMATS = "an npz, HDF5 or zarr file, or a LeRobot or Minari folder"
 
 
 def read_dataset(path: str | Path, normalization_path: str | None = None) -> Episodes:
-    file = _find(Path(path).expanduser())
-    try:
-        with file.open("rb") as stream:
-            start = stream.read(4)
-    except OSError as error:
-        raise UserError(f"Cannot open {file}: {error.strerror}.") from error
-    if start.startswith(_ZIP):
-        return read_npz(file, Path(normalization_path).expanduser() if normalization_path else None)
-    if start != _HDF5:
-        what = "is neither an npz file nor a Minari dataset" if start else "is empty"
-        raise UserError(f"{file} {what}. Set dataset.path to one of those.")
-    if normalization_path:
-        raise UserError(f"{file} is in raw units already. Leave out normalization_path.")
-    from .minari import read_minari
-
-    return read_minari(file)
+    """Every episode, with the default observation keys."""
+    with open_dataset(path, normalization_path) as source:
+        if source.objection:
+            raise UserError(source.objection)
+        return decode_pictures(load(source, DatasetConfig()), None)
 
 
-def _find(path: Path) -> Path:
+@contextmanager
+def open_dataset(path: str | Path, normalization_path: str | None = None) -> Iterator[Source]:
+    found = find_dataset(Path(path).expanduser())
+    units = Path(normalization_path).expanduser() if normalization_path else None
+    with ExitStack() as resources:
+        with reading(found):
+            source = _open(found, units, resources)
+        if units and source.format != "dppo_npz":
+            raise UserError(f"{found} is in raw units already. Leave out normalization_path.")
+        yield source
+
+
+def _open(path: Path, units: Path | None, resources: ExitStack) -> Source:
+    if path.is_dir():
+        if (path / "meta" / "info.json").is_file():
+            return open_lerobot(path)
+        return open_zarr(path, None, resources) if _is_zarr(path) else open_minari_tables(path)
+    if not path.is_file():
+        raise UserError(f"{path} is not a file or a folder. Set dataset.path to {_FORMATS}.")
+    if not os.access(path, os.R_OK):
+        raise UserError(f"Cannot open {path}: permission denied.")
+    with path.open("rb") as stream:
+        start = stream.read(8)
+    if start.startswith(b"PK"):
+        archive = resources.enter_context(zipfile.ZipFile(path))
+        names = {posixpath.basename(name) for name in archive.namelist()}
+        if names.intersection(MARKERS):
+            return open_zarr(path, archive, resources)
+        if "data.pkl" not in names:  # as torch.save writes
+            return open_npz(archive, path, units)
+    elif start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
+        return open_hdf5(resources.enter_context(h5py.File(path, "r")), path)
+    if start[:1] == b"\x80" or start[:2] in (b"PK", b"(d", b"(l", b"}q", b"]q"):
+        raise UserError(
+            f"{path} is a pickle, and pickles are never loaded, since they can run code. "
+            "Save its arrays with numpy.savez (see docs/data.md)."
+        )
+    if is_lfs_pointer(path):
+        raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    what = "is in no format that we read" if start else "is empty"
+    raise UserError(f"{path} {what}. Set dataset.path to {_FORMATS}.")
+
+
+def find_dataset(path: Path) -> Path:
+    """A folder stands for the one dataset at or below it."""
     if not path.is_dir():
         return path
-    own = [path / name for name in ("dataset.npz", "train.npz") if (path / name).is_file()]
-    found = own[:1] or sorted(path.glob("**/main_data.hdf5"))
+    for name in ("dataset.npz", "train.npz"):
+        if (path / name).is_file():
+            return path / name
+    found = []
+    for top, folders, names in islice(os.walk(path, followlinks=True), _MOST_FOLDERS):
+        folder = Path(top)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        minari = "metadata.json" in names and any(map(str.isdecimal, folders))
+        if minari or _is_zarr(folder) or (folder / "meta" / "info.json").is_file():
+            found.append(folder)
+            folders.clear()
+        else:
+            files = [name for name in sorted(names) if name.endswith(_SUFFIXES) and name[0] != "."]
+            found += [folder / name for name in files]
+    found = [each for each in found if each.name != "normalization.npz"] or found
     if len(found) != 1:
-        listed = ", ".join(str(file.parent.parent) for file in found[:5])
         raise UserError(
-            f"{path} holds {len(found)} Minari datasets. Set dataset.path to one: {listed}"
+            f"{path} holds {len(found)} datasets. Set dataset.path to one: "
+            + ", ".join(map(str, found[:5]))
             if found
-            else f"{path} holds no dataset.npz, train.npz or Minari data/main_data.hdf5. "
-            "Set dataset.path to the dataset itself."
+            else f"{path} holds no dataset. Set dataset.path to {_FORMATS}."
         )
     return found[0]
+
+
+def _is_zarr(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in MARKERS)

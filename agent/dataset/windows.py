@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ...model.network.encoder import Observations
 from ...model.policy.base import Policy
+from .cache import CachedFrames
 from .episodes import Episodes
 
 
@@ -18,7 +19,11 @@ class Windows:
     def __init__(self, episodes: Episodes, policy: Policy) -> None:
         device, lengths = policy.device, torch.from_numpy(episodes.lengths)
         self.obs = {
-            name: torch.from_numpy(episodes.obs[name]).to(device) for name in policy.spaces.obs
+            name: values
+            if isinstance(values, CachedFrames)
+            else torch.from_numpy(values).to(device)
+            for name, values in episodes.obs.items()
+            if name in policy.spaces.obs
         }
         self.actions = torch.from_numpy(episodes.actions).to(device)
         self._to_scaled = policy.to_scaled
@@ -32,5 +37,11 @@ class Windows:
         """Raw observations [B, To, ...] and scaled chunks [B, Ta, Da]."""
         past = torch.maximum(rows[:, None] + self._back, self._first[rows])
         future = torch.minimum(rows[:, None] + self._ahead, self._last[rows])
-        obs = {name: array[past] for name, array in self.obs.items()}
+        obs = {name: _gather(values, past) for name, values in self.obs.items()}
         return obs, self._to_scaled(self.actions[future], obs)
+
+
+def _gather(values: Tensor | CachedFrames, rows: Tensor) -> Tensor:
+    if isinstance(values, Tensor):
+        return values[rows]
+    return torch.from_numpy(values[rows.cpu().numpy()]).to(rows.device)

@@ -2,19 +2,24 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...util.console import say
+from ...util.console import say, warn
+from ...util.errors import UserError
 from ...util.optimizer import AdamW
 from ...util.scheduler import half_cosine
 from ...util.seeding import generator
 from ..config.pretrain import PretrainConfig
-from ..dataset.read import read_dataset
+from ..dataset.load import decode_pictures, load
+from ..dataset.read import open_dataset
 from ..dataset.windows import Windows
+from ..env.make import describe_env
 from ..eval.score import describe_score
+from ..finetune.schedule import make_schedule
 from ..new_policy import policy_for_data
 from ..train_agent import Metrics, TrainAgent
 
@@ -31,9 +36,17 @@ class PretrainAgent(TrainAgent):
 
     def __init__(self, cfg: PretrainConfig) -> None:
         super().__init__(cfg)
-        episodes = read_dataset(str(cfg.dataset.path), cfg.normalization_path)
+        with open_dataset(str(cfg.dataset.path), cfg.normalization_path) as source:
+            if source.objection:
+                raise UserError(source.objection)
+            task = describe_env(cfg.env) if cfg.env.name else None
+            episodes = load(source, cfg.dataset, cfg.policy.obs_keys, task)
+            self.learner = policy_for_data(cfg, episodes)
+            # Last, since it may take minutes and the rest may yet be refused.
+            seen = {name: episodes.obs[name] for name in self.learner.spaces.obs}
+            episodes = decode_pictures(replace(episodes, obs=seen), cfg.dataset.cache_dir)
         self.data_return, self.n_data_episodes = episodes.mean_return, len(episodes.lengths)
-        self.learner = policy_for_data(cfg, episodes)
+        self._left_out, self._notes = episodes.left_out, source.notes
         self.place(self.learner)
         self.policy = copy.deepcopy(self.learner)
         self.windows = Windows(episodes, self.learner)
@@ -42,6 +55,8 @@ class PretrainAgent(TrainAgent):
         self.optimizer = AdamW(
             self.learner.parameters(), cfg.train.learning_rate, cfg.train.weight_decay
         )
+        peak, cycles = cfg.train.learning_rate, cfg.train.lr_scheduler
+        self.schedule = make_schedule(self.optimizer, peak, cycles) if cycles else None
         self.batches_per_epoch = math.ceil(len(self.train_rows) / cfg.train.batch_size)
         self.n_epochs = cfg.train.n_epochs or math.ceil(
             cfg.train.n_batches / self.batches_per_epoch
@@ -64,6 +79,12 @@ class PretrainAgent(TrainAgent):
         super().start()
         mean = "" if self.data_return is None else f", mean return {self.data_return:,.1f}"
         say(f"data: {self.n_data_episodes} episodes, {len(self.windows.actions):,} steps{mean}")
+        shapes = self.policy.spaces.obs
+        say("observations: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
+        for name, reason in self._left_out.items():
+            say(f"left out: {name}, which {reason}")
+        for note in self._notes:
+            warn(note)
 
     def progress(self) -> float:
         return max(self.batches / (self.n_epochs * self.batches_per_epoch), self.time_used)
@@ -78,9 +99,7 @@ class PretrainAgent(TrainAgent):
         averages: list[Tensor] = list(self.policy.parameters())
         losses = []
         for rows in self.train_rows[self._shuffled(len(self.train_rows))].split(train.batch_size):
-            rise = min(1.0, (self.batches + 1) / _WARMUP_BATCHES)
-            lr = train.learning_rate * rise * (0.1 + 0.9 * half_cosine(self.progress()))
-            self.optimizer.param_groups[0]["lr"] = lr
+            lr = self.optimizer.param_groups[0]["lr"] = self._learning_rate()
             obs, actions = self.windows[rows]
             features = learner.encoder(obs, augment=self.generator)
             loss = learner.imitation_loss(features, actions, self.generator)
@@ -100,6 +119,13 @@ class PretrainAgent(TrainAgent):
             raise FloatingPointError("The imitation loss is not finite. Lower train.learning_rate.")
         self.losses = {"train_loss": train_loss, "val_loss": self._held_out_loss()}
         return {**self.losses, "learning_rate": lr}
+
+    def _learning_rate(self) -> float:
+        if self.schedule:
+            self.schedule.steps, self.schedule.progress = self.itr, self.progress()
+            return self.schedule.get_lr()
+        rise = min(1.0, (self.batches + 1) / _WARMUP_BATCHES)
+        return self.cfg.train.learning_rate * rise * (0.1 + 0.9 * half_cosine(self.progress()))
 
     @torch.no_grad()
     def _held_out_loss(self) -> float | None:

@@ -1,0 +1,123 @@
+"""Files that keep each episode's arrays apart, and the arrays of an HDF5 group."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ...util.errors import UserError
+from .flat import lone_name
+from .pictures import EncodedColumn, looks_encoded
+from .source import ACTION_NAMES, Column, Source
+
+_MOST_DEPTH = 8  # links may form a loop
+# No filter compresses this well, so an array that seems to was never written.
+_MOST_COMPRESSION, _SMALL_BYTES = 5000, 2**27
+
+
+def arrays_in(group: Any, prefix: str = "") -> dict[str, Any]:
+    """Every array below an HDF5 group, by its path."""
+    found = {}
+    for name in group:
+        item = group.get(name)
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            found[prefix + name] = written(item)
+        elif isinstance(item, h5py.Group) and prefix.count("/") < _MOST_DEPTH:
+            found.update(arrays_in(item, f"{prefix}{name}/"))
+    return found
+
+
+def written(item: Any) -> Any:
+    """The same item, unless it is an array that declares far more than the file stores."""
+    if isinstance(item, h5py.Dataset) and item.shape:
+        declared = math.prod(item.shape) * item.dtype.itemsize
+        if declared > _SMALL_BYTES and not item.is_virtual:
+            stored = item.id.get_storage_size()
+            if declared > _MOST_COMPRESSION * stored:
+                raise UserError(
+                    f"{item.file.filename}: {item.name[1:]} declares the size {list(item.shape)} "
+                    f"({declared / 2**30:,.1f} GiB), and stores only {stored:,} bytes. It is "
+                    "damaged or was never filled: write it again."
+                )
+    return item
+
+
+def numbered(names: Iterable[str]) -> dict[int, str]:
+    """Episodes in the order of the numbers that end their names, else counted from 0."""
+    listed = sorted(names)
+    found = {int(end[0]): name for name in listed if (end := re.search(r"\d+$", name))}
+    return dict(sorted(found.items()) if len(found) == len(listed) else enumerate(listed))
+
+
+def grouped_source(
+    path: Path,
+    kind: str,
+    episodes: dict[int, str],
+    get: Callable[[str, str], Any],
+    names: list[str],
+    obs_group: str,
+) -> Source:
+    """`get(episode, name)` gives one of the arrays `names`, or None."""
+    labels = list(episodes.values())
+    actions = [name for name in names if name.split("/")[0] in ACTION_NAMES]
+    counted = (actions or sorted(names, key=lambda name: "/" in name))[0]
+
+    def length(label: str) -> int:
+        """Without its actions, an episode is still as long as the rest of it, and is refused."""
+        for name in (counted, *names):
+            if shape := getattr(get(label, name), "shape", None):
+                return int(shape[0])
+        return 0
+
+    lengths = [length(label) for label in labels]
+    example = labels[int(np.argmax(np.array(lengths) > 0))]
+
+    def column(name: str, extra_rows: tuple[int, ...]) -> Column:
+        first = get(example, name)
+        encoded = looks_encoded(first)
+
+        def locate(episode: int) -> tuple[Any, int]:
+            array, rows = get(labels[episode], name), lengths[episode]
+            shape = list(getattr(array, "shape", None) or [])
+            if not shape or shape[0] - rows not in extra_rows:
+                problem = f"has {shape[0]} rows for {rows} steps" if shape else "is missing"
+            elif not encoded and array.shape[1:] != first.shape[1:]:
+                problem = f"has rows of shape {shape[1:]}, not {list(first.shape[1:])}"
+            else:
+                return array, 0
+            raise UserError(
+                f"{path}: {name} of {labels[episode]} {problem}. Repair that episode, or leave "
+                "it out with dataset.episodes."
+            )
+
+        if encoded:
+            return EncodedColumn(first[0], locate)
+        return Column(first.shape[1:], first.dtype, locate)
+
+    obs, others = {}, {}
+    for name in names:
+        if not getattr(get(example, name), "shape", None):
+            continue
+        if name.split("/")[0] != obs_group:
+            others[name] = column(name, (0,) if name in actions else (0, 1))
+            continue
+        seen = column(name, (0, 1))  # an observation may follow the last action
+        obs[name[len(obs_group) + 1 :] or lone_name(seen, seen.shape)] = seen
+    return Source(path, kind, np.array(lengths), obs, others, list(episodes))
+
+
+def hdf5_groups(
+    path: Path, kind: str, parent: Any, episodes: dict[int, str], obs_group: str
+) -> Source:
+    def get(label: str, name: str) -> Any:
+        return written(parent.get(f"{label}/{name}"))
+
+    for label in episodes.values():  # an interrupted recording leaves an empty group
+        arrays = arrays_in(parent[label])
+        if any(array.shape and array.shape[0] for array in arrays.values()):
+            return grouped_source(path, kind, episodes, get, list(arrays), obs_group)
+    raise UserError(f"{path} holds no episodes. Record some, or choose another file.")

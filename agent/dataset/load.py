@@ -1,0 +1,217 @@
+"""From an opened dataset to checked episodes: which episodes, which keys, and their values."""
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...model.spaces import Spaces
+from ...util.errors import UserError, suggest
+from ..config.pretrain import DatasetConfig
+from .cache import cache_folder
+from .episodes import Episodes
+from .pictures import Pictures, picture_shape
+from .source import ACTION_NAMES, Column, Source, Span, check_size, reading
+
+_REWARD_NAMES = ("rewards", "reward", "rews", "next.reward")
+_ACTION_LIKE = re.compile(r"(^|[/._])(actions?|acts?)($|[/._])", re.IGNORECASE)
+# Isaac Lab Mimic's `datagen_info` holds the target pose, which is the action in another form.
+_BOOKKEEPING = re.compile(
+    r"next[/._].*|(.*[/._])?(timestamps?|index)|rewards?|dones?|success|terminals?|timeouts?"
+    r"|terminated|truncated|is_(first|last|terminal)|stage|datagen_info/.*"
+)
+_MOST_NUMBERS = 4096  # in a step of a default key; more is a depth map or a point cloud
+_SHORT_SIDE = 128  # larger pictures shrink to this, unless a task or the user gives a size
+
+
+def load(
+    source: Source, cfg: DatasetConfig, keys: list[str] | None = None, task: Spaces | None = None
+) -> Episodes:
+    """The observations `keys`, or the default ones. Pictures are left for `decode_pictures`."""
+    places = _choose_episodes(source, cfg.episodes)
+    spans = [Span(place, 0, int(source.lengths[place])) for place in places]
+    lengths = np.array([span.stop for span in spans])
+    parts = _action_columns(source, cfg.action_keys, places)
+    n_steps = sum(span.stop for span in spans)
+    budget = sum(_bytes(column, n_steps) for column in parts.values())
+    check_size(budget, f"{source.path}: {next(iter(parts))}")
+    actions = _read_actions(source, parts, spans, task)
+
+    left_out = {} if keys else _left_out(source, list(parts), places, task)
+    obs: dict[str, Any] = {}
+    for name in keys or [name for name in source.obs if name not in left_out]:
+        column = _find({**source.others, **source.obs}, name, "policy.obs_keys", source, places)
+        with reading(source.path):
+            shape = _picture_target(column, name, cfg, task)
+        if shape:
+            obs[name] = Pictures(source, name, column, spans, shape)
+            continue
+        budget += _bytes(column, n_steps)
+        check_size(budget, f"{source.path}: the observation {name!r}")
+        values = _read(source, f"the observation {name!r}", column, spans)
+        obs[name] = _one_hot(values, task.one_hot.get(name)) if task else values
+    copies = [] if keys else [name for name, values in obs.items() if _equal(values, actions)]
+    if len(copies) < len(obs):
+        left_out |= dict.fromkeys(copies, "is a copy of the action")
+    obs = {name: values for name, values in obs.items() if name not in left_out}
+    if not obs:
+        reasons = "".join(f" {name!r} {reason}." for name, reason in left_out.items())
+        raise UserError(
+            f"{source.path} has no observation to learn from.{reasons} Name one in "
+            f"policy.obs_keys, from {[*source.obs, *source.others]}."
+        )
+
+    rewards, columns = None, {**source.obs, **source.others}
+    name = next((name for name in _REWARD_NAMES if name in columns), "")
+    if name and not columns[name].unusable(places) and math.prod(columns[name].shape) == 1:
+        rewards = _read(source, name, columns[name], spans).ravel()
+    return Episodes(obs, actions, lengths, rewards, places, left_out)
+
+
+def decode_pictures(episodes: Episodes, cache_dir: str | None) -> Episodes:
+    """The source must still be open."""
+    obs = {
+        name: values.decode(cache_folder(cache_dir)) if isinstance(values, Pictures) else values
+        for name, values in episodes.obs.items()
+    }
+    return replace(episodes, obs=obs)
+
+
+def _choose_episodes(source: Source, choice: Any) -> list[int]:
+    filled = np.flatnonzero(source.lengths).tolist()
+    if not filled:
+        raise UserError(f"{source.path} holds no episodes. Record some, or choose another file.")
+    if choice is None or isinstance(choice, int):
+        return filled[:choice]
+    if isinstance(choice, str):
+        if not source.masks.get(choice):
+            masks = [name for name, listed in source.masks.items() if listed]
+            advice = suggest(choice, masks) if masks else "Give a count or a list."
+            raise UserError(f"dataset.episodes={choice} is not a mask of {source.path}. {advice}")
+        choice = set(source.masks[choice]) & {source.numbers[place] for place in filled}
+    place_of = {source.numbers[place]: place for place in filled}
+    if unknown := [number for number in choice if number not in place_of]:
+        known = str(list(place_of)[:12])[1:-1] + (", ..." if len(place_of) > 12 else "")
+        raise UserError(
+            f"dataset.episodes names {unknown[0]}, but {source.path} has the episodes {known}."
+        )
+    return sorted({place_of[number] for number in choice})
+
+
+def _find(
+    columns: dict[str, Column], name: str, key: str, source: Source, places: list[int]
+) -> Column:
+    if name not in columns:
+        raise UserError(f"{key} names {name!r}, but {source.path} has {list(columns)}.")
+    if reason := columns[name].unusable(places):
+        raise UserError(f"{source.path}: {name!r} {reason}. Repair it, or change {key}.")
+    return columns[name]
+
+
+def _action_columns(
+    source: Source, names: list[str] | None, places: list[int]
+) -> dict[str, Column]:
+    whole = [name for name in ACTION_NAMES if name in source.others]
+    parts = [name for name in source.others if re.split(r"[/.]", name)[0] in ACTION_NAMES]
+    if not (names := names or whole[:1] or parts):
+        raise UserError(
+            f"{source.path} has no actions array: beside its observations it holds "
+            f"{list(source.others)[:12]}. If some of those make up the action, name them in "
+            "dataset.action_keys."
+        )
+    columns = {**source.obs, **source.others}
+    return {name: _find(columns, name, "dataset.action_keys", source, places) for name in names}
+
+
+def _read_actions(
+    source: Source, parts: dict[str, Column], spans: list[Span], task: Spaces | None
+) -> np.ndarray:
+    arrays = [_read(source, name, column, spans) for name, column in parts.items()]
+    actions = np.concatenate([array.reshape(len(array), -1) for array in arrays], 1)
+    integers = all(column.dtype.kind != "f" for column in parts.values())
+    choices = source.discrete or (task is not None and task.n_choices is not None)
+    whole = (integers or choices) and not (actions % 1).any()
+    return actions.astype(np.int64) if whole else actions
+
+
+def _left_out(
+    source: Source, action_names: list[str], places: list[int], task: Spaces | None
+) -> dict[str, str]:
+    """The observations that are not used unless they are asked for, and why not."""
+    reasons = {}
+    for name, column in source.obs.items():
+        offered = task is not None and name in task.obs
+        if reason := column.unusable(places):
+            reasons[name] = reason
+        elif name in action_names or _ACTION_LIKE.search(name):
+            reasons[name] = "would feed the action back in"
+        elif _BOOKKEEPING.fullmatch(name) and not offered:
+            reasons[name] = "is bookkeeping"
+        elif not offered and math.prod(column.shape) > _MOST_NUMBERS and not picture_shape(column):
+            reasons[name] = f"has the size {list(column.shape)}, and is not a colour picture"
+    usable = [name for name in source.obs if name not in reasons]
+    # With no key in common, all stay, and the mismatch with the task is what gets reported.
+    if task and any(name in task.obs for name in usable):
+        reasons |= {name: "is not in the task" for name in usable if name not in task.obs}
+    return reasons
+
+
+def _picture_target(
+    column: Column, name: str, cfg: DatasetConfig, task: Spaces | None
+) -> list[int] | None:
+    """The shape that a camera's frames are to have, or None if they are just numbers."""
+    own = picture_shape(column)
+    if own is None:
+        return None
+    if task and name in task.obs:
+        if name not in task.images and list(column.shape) == task.obs[name]:
+            return None
+        if name in task.images and not cfg.image_size:
+            return task.obs[name]
+    shrink = min(1.0, _SHORT_SIDE / min(own[:2]))
+    return [*(cfg.image_size or [round(side * shrink) for side in own[:2]]), own[2]]
+
+
+def _bytes(column: Column, n_steps: int) -> int:
+    return 4 * n_steps * math.prod(column.shape)
+
+
+def _read(source: Source, label: str, column: Column, spans: list[Span]) -> np.ndarray:
+    """[N, ...], with at least one dimension a step, and all finite."""
+    ends = np.cumsum([span.stop for span in spans])
+    with reading(source.path), np.errstate(over="ignore", invalid="ignore"):
+        values, row = np.empty((ends[-1], *column.shape), np.float32), 0
+        for block in column.blocks(spans):
+            values[row : row + len(block)] = block
+            row += len(block)
+        finite = np.isfinite(values).reshape(len(values), -1).all(1)
+    if not finite.all():
+        row = int(finite.argmin())
+        index = int(ends.searchsorted(row, "right"))
+        raise UserError(
+            f"{source.path}: {label} holds NaN or infinity, first at step "
+            f"{row - ends[index] + spans[index].stop} of episode "
+            f"{source.numbers[spans[index].episode]} (counting from 0). Repair that episode, or "
+            "leave it out with dataset.episodes."
+        )
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _equal(values: Any, actions: np.ndarray) -> bool:
+    moves = actions.dtype.kind == "f" and bool((actions != actions[0]).any())
+    return moves and isinstance(values, np.ndarray) and np.array_equal(values, actions)
+
+
+def _one_hot(values: np.ndarray, parts: list[list[int]] | None) -> np.ndarray:
+    """Discrete observations as the task gives them, if the file has them as numbers."""
+    if not parts or values[0].size != len(parts):
+        return values
+    columns = values.reshape(len(values), -1).T
+    hot = [
+        column[:, None] == first + np.arange(count)
+        for column, (first, count) in zip(columns, parts, strict=True)
+    ]
+    fits = all(part.any(1).all() for part in hot)
+    return np.concatenate(hot, 1).astype(np.float32) if fits else values

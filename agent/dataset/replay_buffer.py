@@ -1,0 +1,106 @@
+"""Diffusion Policy's replay buffer: a zarr store of version 2 or 3, as a folder or zipped."""
+
+import json
+import math
+import os
+import posixpath
+import zipfile
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ...util.errors import UserError, first_line
+from ...util.imports import import_extra
+from .flat import flat_source
+from .source import ACTION_NAMES, Source, Unreadable, check_size, reading
+
+MARKERS = (".zgroup", ".zarray", "zarr.json")
+
+# A writer may leave out a chunk that is all zeros, but no robot is this still for this long.
+_MOST_STILL_STEPS = 32
+_LARGE_BYTES = 2**27
+
+
+def open_zarr(path: Path, archive: zipfile.ZipFile | None, resources: ExitStack) -> Source:
+    zarr = import_extra("zarr", "zarr")
+    read: Callable[[str], bytes]
+    if archive:
+        store = resources.enter_context(zarr.storage.ZipStore(path, mode="r"))
+        files, read = {name for name in archive.namelist() if name[-1] != "/"}, archive.read
+    else:
+        store = zarr.storage.LocalStore(path, read_only=True)
+        files, read = _files_in(path), lambda name: (path / name).read_bytes()
+    markers = sorted(name for name in files if posixpath.basename(name) in MARKERS)
+    # Zipping a folder puts everything under its name.
+    root = posixpath.dirname(min(markers, key=lambda name: name.count("/")))
+    n_chunks = _count_chunks(files, markers)
+    arrays: dict[str, Any] = {}
+    notes = []
+    for marker in markers:
+        folder = posixpath.dirname(marker)
+        with reading(path / marker):
+            metadata = json.loads(read(marker))
+        if "shape" not in metadata:
+            continue
+        name = folder.removeprefix(root).lstrip("/")
+        array = arrays[name] = _open_array(zarr, store, folder, metadata)
+        if not isinstance(array, Unreadable):
+            notes += _check_chunks(array, n_chunks[folder], name, path)
+    if "meta/episode_ends" in arrays:
+        ends = {"episode_ends": arrays["meta/episode_ends"]}
+        data = {name[5:]: array for name, array in arrays.items() if name.startswith("data/")}
+        obs = {name: name for name in data if name.split("/")[0] not in ACTION_NAMES}
+        source = flat_source(path, "diffusion_policy_zarr", {**data, **ends}, obs)
+    else:
+        source = flat_source(path, "zarr", arrays)
+    source.notes += notes
+    return source
+
+
+def _files_in(path: Path) -> set[str]:
+    return {
+        Path(folder, name).relative_to(path).as_posix()
+        for folder, _, names in os.walk(path, followlinks=True)
+        for name in names
+    }
+
+
+def _count_chunks(files: set[str], markers: list[str]) -> Counter[str]:
+    nodes, counts = set(map(posixpath.dirname, markers)), Counter[str]()
+    for name in files:
+        if name[-1].isdecimal() and not posixpath.basename(name).startswith("."):
+            while name and name not in nodes:
+                name = posixpath.dirname(name)
+            counts[name] += 1
+    return counts
+
+
+def _open_array(zarr: Any, store: Any, folder: str, metadata: dict[str, Any]) -> Any:
+    codecs = [metadata.get(name) for name in ("compressor", "filters", "codecs")]
+    if "pickle" in json.dumps(codecs).lower():
+        return Unreadable("is pickled, and pickles are never loaded")
+    try:
+        return zarr.open_array(store, path=folder, mode="r", zarr_format=metadata["zarr_format"])
+    except (ValueError, KeyError, TypeError) as error:
+        return Unreadable(f"is stored in a way that zarr cannot read here ({first_line(error)})")
+
+
+def _check_chunks(array: Any, n_stored: int, name: str, path: Path) -> list[str]:
+    """zarr reads a lost chunk as zeros, without a word."""
+    chunk = array.shards or array.chunks
+    if not array.shape or 0 in array.shape:
+        return []
+    check_size(math.prod(chunk) * array.dtype.itemsize, f"{path}: each chunk of {name}")
+    n_chunks = math.prod(-(-size // step) for size, step in zip(array.shape, chunk, strict=True))
+    if n_stored >= n_chunks:
+        return []
+    lack = f"{path}: {name} declares the size {list(array.shape)}, and stores only {n_stored:,} "
+    lack += f"of its {n_chunks:,} chunks."
+    moves = array.dtype.kind == "f" and posixpath.basename(name) in ACTION_NAMES
+    whole_rows = chunk[0] >= _MOST_STILL_STEPS and chunk[1:] == array.shape[1:]
+    hollow = array.nbytes > _LARGE_BYTES and 2 * n_stored < n_chunks
+    if (moves and whole_rows) or hollow:
+        raise UserError(f"{lack} It is truncated or damaged: copy it again.")
+    return [f"{lack} The rest reads as {array.fill_value}. If that is wrong, copy it again."]

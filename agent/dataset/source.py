@@ -1,0 +1,129 @@
+"""An opened dataset: what every reader returns. Its large arrays are still unread."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...util.errors import UserError, first_line
+
+# All but pictures is held in memory, so a file that declares more is refused before it is read.
+MAX_BYTES = 8 * 2**30
+ACTION_NAMES = ("actions", "action", "acts", "act")
+
+_BLOCK_BYTES, _MOST_BLOCK_BYTES = 16 * 2**20, 256 * 2**20
+
+Size = tuple[int, int]  # a picture's height and width
+
+
+class Span(NamedTuple):
+    """Steps of one episode, which is named by its place in the source."""
+
+    episode: int
+    start: int
+    stop: int
+
+
+class Column:
+    """One quantity, with a row per step.
+
+    `locate(episode)` gives an array that can be sliced, and the episode's first row in it.
+    """
+
+    encoded = False  # whether the rows are compressed pictures
+
+    def __init__(
+        self, shape: Iterable[int], dtype: Any, locate: Callable[[int], tuple[Any, int]]
+    ) -> None:
+        self.shape, self.dtype, self.locate = tuple(shape), np.dtype(dtype), locate
+
+    def unusable(self, episodes: list[int]) -> str | None:
+        """Why it cannot be read in these episodes, as the end of "it ..."."""
+        if self.dtype.kind not in "biuf":
+            return f"must be numbers, not {self.dtype}"
+        return "is empty" if 0 in self.shape else None
+
+    def blocks(self, spans: Iterable[Span], size: Size | None = None) -> Iterator[np.ndarray]:
+        """The rows, a few at a time. A column that resizes cheaply may bring them to `size`."""
+        held, held_number, block = None, -1, np.empty(0)
+        for span in spans:
+            array, first = self.locate(span.episode)
+            row, stop, step = first + span.start, first + span.stop, _rows_per_block(array)
+            while row < stop:
+                number, offset = divmod(row, step)
+                # Short episodes share a block, which is decompressed only once.
+                if array is not held or number != held_number:
+                    held, held_number = array, number
+                    block = np.asarray(array[number * step : (number + 1) * step])
+                count = min(stop - row, step - offset)
+                yield block[offset : offset + count]
+                row += count
+
+
+class Unreadable(Column):
+    """Stands for an array that is declared and cannot be read. The others still can."""
+
+    def __init__(self, reason: str) -> None:
+        self.shape, self.dtype, self._reason = (), np.dtype(np.uint8), reason
+
+    def unusable(self, episodes: list[int]) -> str | None:
+        return self._reason
+
+
+def _rows_per_block(array: Any) -> int:
+    """Whole chunks of a compressed array, as far as memory allows."""
+    row_bytes = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)
+    chunk = (getattr(array, "chunks", None) or [1])[0]
+    rows = max(1, _BLOCK_BYTES // (row_bytes * chunk)) * chunk
+    return max(1, min(rows, _MOST_BLOCK_BYTES // row_bytes))
+
+
+@dataclass
+class Source:
+    path: Path
+    format: str
+    lengths: np.ndarray  # [episodes]
+    obs: dict[str, Column]
+    others: dict[str, Column]  # actions, rewards, and whatever else each step has
+    numbers: list[int] = field(default_factory=list)  # what the file calls each episode
+    masks: dict[str, list[int]] = field(default_factory=dict)  # named lists of those numbers
+    # What the file says of how an episode began, for putting a simulator there.
+    start: Callable[[int], dict[str, Any]] = lambda episode: {}
+    env_name: str | None = None  # the simulator that the file names
+    discrete: bool = False  # whether the file says that its actions are choices
+    notes: list[str] = field(default_factory=list)  # oddities that need not stop training
+    objection: str | None = None  # why it can be looked at, but must not be trained on
+
+    def __post_init__(self) -> None:
+        self.numbers = self.numbers or list(range(len(self.lengths)))
+
+
+def check_size(array_bytes: int, what: object) -> None:
+    if array_bytes > MAX_BYTES:
+        raise UserError(
+            f"{what} declares {array_bytes / 2**30:,.0f} GiB, above the limit of "
+            f"{MAX_BYTES // 2**30} GiB in memory. If that size is real, read less of it with "
+            "dataset.episodes or policy.obs_keys."
+        )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each format's library has its own ways to fail on a damaged file. All mean the same."""
+    try:
+        yield
+    except UserError:
+        raise
+    except MemoryError as error:
+        raise UserError(
+            f"{path} declares a size that does not fit in memory. If that size is real, read "
+            "less of it with dataset.episodes or policy.obs_keys."
+        ) from error
+    except Exception as error:
+        raise UserError(
+            f"Cannot read {path}: {first_line(error)}. It is truncated or damaged: copy it again."
+        ) from error

@@ -52,14 +52,27 @@ class Job:
 
     def create_folder(self) -> dict[str, Any]:
         """Write config.yaml, with each automatic choice as it was made."""
+        return self.folder.create(self.config_record())
+
+    def config_record(self) -> dict[str, Any]:
+        config = asdict(self.cfg)
         chosen = {"device": str(self.device), "n_threads": self.n_cores, "kernel": self.kernel}
-        return self.folder.create({**asdict(self.cfg), **chosen})
+        automatic = [name for name in chosen if config[name] in ("auto", None)]
+        return {**config, **chosen, "automatic": automatic}
+
+    def resume_hint(self) -> str:
+        return f"To continue: {command(self.cfg.job, resume=self.folder.path)}"
 
     def suggest_next(self, job: str, *extra: str, **paths: Path) -> None:
-        script = sys.argv[0]
-        program = ["python", script] if script.endswith("script/run.py") else ["policytune"]
-        overrides = [f"{name}={as_override(str(path))}" for name, path in paths.items()]
-        say("Next: " + shlex.join([*program, f"--config-name={job}", *overrides, *extra]))
+        say(f"Next: {command(job, *extra, **paths)}")
+
+
+def command(job: str, *extra: str, **paths: Path) -> str:
+    """What to type, in the way that this program was started."""
+    script = sys.argv[0]
+    program = ["python", script] if script.endswith("script/run.py") else ["policytune"]
+    overrides = [f"{name}={as_override(str(path))}" for name, path in paths.items()]
+    return shlex.join([*program, f"--config-name={job}", *overrides, *extra])
 
 
 def _device(name: str) -> torch.device:

@@ -1,6 +1,7 @@
 """The quickstart job: pretrain, then fine-tune what that gives."""
 
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from ..util.imports import import_class
@@ -9,6 +10,7 @@ from .config.pretrain import PretrainConfig
 from .finetune.ppo_agent import TrainPPOAgent
 from .job import Job
 from .pretrain.pretrain_agent import PretrainAgent
+from .run_folder import RunFolder
 
 
 class Quickstart(Job):
@@ -24,10 +26,15 @@ class Quickstart(Job):
             "job": "pretrain",
             "_target_": f"{PretrainAgent.__module__}.{PretrainAgent.__name__}",
             "logdir": base,
+            "resume": "auto",
             "train": cfg.pretrain,
             "wandb": None,
         }
-        pretrainer = PretrainAgent(PretrainConfig(**{**shared, **own}))
-        pretrainer.stands_alone = False
-        pretrainer.run()
-        return finetuner(replace(cfg, base_policy_path=base)).run()
+        if not RunFolder(Path(base)).result.exists():
+            pretrainer = PretrainAgent(PretrainConfig(**{**shared, **own}))
+            pretrainer.stands_alone, pretrainer.to_resume = False, self.resume_hint()
+            with self.folder.locked():
+                if not (cfg.resume and self.folder.config.exists()):
+                    self.create_folder()  # now, so that a run stopped in pretraining resumes
+                pretrainer.run()
+        return finetuner(replace(cfg, base_policy_path=base, resume="auto")).run()

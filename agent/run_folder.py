@@ -1,18 +1,22 @@
 """The files that a run leaves in its `logdir`."""
 
+import contextlib
+import fcntl
 import json
 import math
 import os
-import platform
-import subprocess
-from importlib import metadata
+import secrets
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ..util.atomic import atomic_write
-from ..util.errors import UserError
+from ..util.console import warn
+from ..util.errors import RunError, UserError, first_line
+from .provenance import provenance
 
 FORMAT_VERSION = 1
 
@@ -24,8 +28,6 @@ _SIGNS_OF_A_RUN = (
     "dataset.npz",
     "multirun.yaml",
 )
-_PACKAGES = ("policytune", "torch", "numpy", "gymnasium", "mujoco", "hydra-core", "wandb")
-_EXTRAS = ("gymnasium-robotics", "transformers")
 
 
 def check_unused(path: Path) -> None:
@@ -35,9 +37,10 @@ def check_unused(path: Path) -> None:
     except OSError as error:
         raise UserError(f"Cannot use logdir={path}: {error.strerror}. Choose another.") from error
     if used:
+        again = " To continue it, add resume=auto." if "metrics.jsonl" in used else ""
         raise UserError(
             f"logdir={path} already holds a run (it has {used[0]}). "
-            "Choose another logdir, or delete that one."
+            f"Choose another logdir, or delete that one.{again}"
         )
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise UserError(f"Cannot write logdir={path}: {nearest} is not a writable folder.")
@@ -46,56 +49,110 @@ def check_unused(path: Path) -> None:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.result = path / "result.json"
+        self.failure = path / "failure.json"
         self.best = path / "checkpoint" / "best.pt"
         self.last = path / "checkpoint" / "last.pt"
+        self._locked = False
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system lets go when this process ends, however it ends."""
+        if self._locked:
+            yield
+            return
+        with contextlib.ExitStack() as held:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                file = held.enter_context((self.path / ".lock").open("a"))
+            except OSError as error:
+                raise UserError(f"Cannot write logdir={self.path}: {error.strerror}.") from error
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(
+                    f"Another run is writing to {self.path}. Stop it, or choose another logdir."
+                ) from None
+            except OSError:
+                warn(f"The file system of {self.path} has no locks. Start only one run there.")
+            self._locked = True
+            held.callback(setattr, self, "_locked", False)
+            yield
 
     def create(self, config: dict[str, Any]) -> dict[str, Any]:
         """Claim the folder by writing config.yaml, and return what was written."""
         check_unused(self.path)
-        record = {"format_version": FORMAT_VERSION, **config, **_provenance()}
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
-                yaml.safe_dump(record, file, sort_keys=False, allow_unicode=True)
-        except OSError as error:
-            raise UserError(f"Cannot write logdir={self.path}: {error.strerror}.") from error
+        with self.locked():
+            check_unused(self.path)  # again: another run may have come and gone
+            return self.write_config({**config, "run_id": secrets.token_hex(8)})
+
+    def write_config(self, config: dict[str, Any]) -> dict[str, Any]:
+        record = {"format_version": FORMAT_VERSION, **config, **provenance()}
+        with atomic_write(self.config) as file:
+            file.write(yaml.safe_dump(record, sort_keys=False, allow_unicode=True).encode())
         return record
 
-    def append_metrics(self, row: dict[str, Any]) -> None:
+    def read_config(self) -> dict[str, Any]:
+        try:
+            record = yaml.safe_load(self.config.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise UserError(
+                f"{self.path} is not a run folder: cannot read its config.yaml "
+                f"({first_line(error)}). Give the logdir of a run."
+            ) from error
+        if not isinstance(record, dict) or not {"format_version", "job"} <= record.keys():
+            raise UserError(f"{self.config} is not a policytune run's. Give the logdir of a run.")
+        if record["format_version"] != FORMAT_VERSION:
+            raise UserError(
+                f"{self.config} has format version {record['format_version']}, and this "
+                f"policytune reads version {FORMAT_VERSION}. Upgrade policytune."
+            )
+        return record
+
+    def append_metrics(self, row: dict[str, Any], sync: bool = False) -> None:
+        """`sync` before a checkpoint, which must never be ahead of the rows."""
         valid = {
             name: None if isinstance(value, float) and not math.isfinite(value) else value
             for name, value in row.items()
         }
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+        with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(valid) + "\n")
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        lines = (self.path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
-        return [json.loads(line) for line in lines]
+        return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
+
+    def rewind(self, itr: int) -> None:
+        """Forget how the run ended, and the rows after `itr`, which it will now write again."""
+        self.result.unlink(missing_ok=True)
+        self.failure.unlink(missing_ok=True)
+        if self.metrics.exists():
+            kept = self.metrics.read_bytes().splitlines(keepends=True)[:itr]
+            os.truncate(self.metrics, sum(map(len, kept)))
+
+    def keep_last(self, itr: int, n_kept: int) -> None:
+        """Keep last.pt as itr_N.pt too, and prune all but the newest `n_kept` of those."""
+        if n_kept:
+            kept = self.last.with_name(f"itr_{itr}.pt")
+            kept.unlink(missing_ok=True)
+            try:
+                kept.hardlink_to(self.last)
+            except OSError:  # a file system without links
+                with self.last.open("rb") as source, atomic_write(kept) as copy:
+                    shutil.copyfileobj(source, copy)
+        files = [file for file in self.last.parent.glob("itr_*.pt") if file.stem[4:].isdigit()]
+        for file in sorted(files, key=lambda file: -int(file.stem[4:]))[n_kept:]:
+            file.unlink()
 
     def write_result(self, result: dict[str, Any]) -> None:
-        with atomic_write(self.path / "result.json") as file:
+        with atomic_write(self.result) as file:
             file.write(json.dumps(result, indent=2).encode() + b"\n")
 
-
-def _provenance() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for name in _PACKAGES + _EXTRAS:
-        if found := next(iter(metadata.distributions(name=name)), None):
-            versions[name] = found.version
-    return {"versions": versions, "git_commit": _git_commit()}
-
-
-def _git_commit() -> str | None:
-    """Our own commit: the checkout's, or the one that pip installed from a git URL."""
-    root = Path(__file__).resolve().parent.parent
-    try:
-        if (root / ".git").exists():
-            command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
-            return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
-        origin = json.loads(
-            metadata.distribution("policytune").read_text("direct_url.json") or "{}"
-        )
-        return origin.get("vcs_info", {}).get("commit_id")
-    except (OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):
-        return None
+    def write_failure(self, error: Exception) -> None:
+        text = str(error) if isinstance(error, UserError | RunError) else repr(error)
+        with contextlib.suppress(OSError), atomic_write(self.failure) as file:
+            file.write(json.dumps({"error": text}).encode() + b"\n")

@@ -1,14 +1,21 @@
 """The loop that every training job runs: iterate, evaluate, log, save."""
 
+import errno
+import json
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..model.policy.base import Policy
+from ..util.checkpoint import read_checkpoint
 from ..util.console import Progress, say
+from ..util.errors import RunError, Stopped, UserError, first_line
+from ..util.signals import StopRequest
 from ..util.tracker import Tracker
 from .config.common import TrainConfig
+from .config.resume import changes, describe_changes
 from .eval.curve import plot_curve
 from .eval.evaluate import Evaluator
 from .eval.score import Score, rank
@@ -16,6 +23,9 @@ from .job import Job
 from .policy_file import read_policy, save_policy
 
 Metrics = dict[str, Any]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SAVED = "itr env_steps train_seconds last_score best_score _eval_seconds _first_rows"
 
 
 class TrainAgent(Job):
@@ -32,7 +42,12 @@ class TrainAgent(Job):
         self.itr = 0
         self.env_steps = 0
         self.train_seconds = 0.0  # leaves out evaluation
+        self._eval_seconds = 0.0
         self._loop_began: float | None = None
+        self._first_rows: list[Metrics] = []  # the starting policy's place on the curve
+        self._stop = StopRequest()
+        self.to_resume = self.resume_hint()
+        self.tracker: Tracker | None = None
         self.best_score: Score | None = None
         self.last_score: Score | None = None
         self.evaluator: Evaluator | None = None
@@ -41,9 +56,16 @@ class TrainAgent(Job):
     @property
     def time_used(self) -> float:
         """The share of `train.max_seconds` that the loop, with its evaluations, has taken."""
-        if self._loop_began is None or self.cfg.train.max_seconds is None:
+        if self.cfg.train.max_seconds is None:
             return 0.0
+        if self._loop_began is None:
+            return (self.train_seconds + self._eval_seconds) / self.cfg.train.max_seconds
         return (time.perf_counter() - self._loop_began) / self.cfg.train.max_seconds
+
+    @property
+    def stop_requested(self) -> bool:
+        """A signal has asked the run to end. A long iteration may cut itself short."""
+        return self._stop.signal is not None
 
     def start(self) -> None:
         """Open simulators and check them, before anything is written."""
@@ -51,6 +73,11 @@ class TrainAgent(Job):
         if self.cfg.env.name is not None:
             evaluator = Evaluator(self.cfg.env, self.policy, self.cfg.seed, self.n_cores)
             self.evaluator = self.resources.enter_context(closing(evaluator))
+
+    def before_training(self) -> None:
+        """What a run does once, in its new folder, and a resumed run does not do again."""
+        if self.evaluates_first:
+            self._first_rows = [{self.axis: 0, **self.evaluate()}]
 
     def run_iteration(self) -> Metrics:
         """Train for one iteration, and return what to log."""
@@ -73,8 +100,15 @@ class TrainAgent(Job):
 
     def state_dict(self) -> dict[str, Any]:
         """All of the training state but the policy. It goes into last.pt."""
-        names = ("itr", "env_steps", "train_seconds", "best_score")
-        return {name: getattr(self, name) for name in names}
+        return {name.lstrip("_"): getattr(self, name) for name in _SAVED.split()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _SAVED.split():
+            setattr(self, name, state[name.lstrip("_")])
+
+    def restore(self, content: dict[str, Any]) -> None:
+        """Take back the weights that `save` wrote."""
+        self.policy.load_state_dict(content["policy"]["weights"])
 
     def save(self, path: Path, **extra: Any) -> None:
         save_policy(path, self.policy, self.cfg.env, **extra)
@@ -89,55 +123,124 @@ class TrainAgent(Job):
         return self.evaluator is not None
 
     def run(self) -> dict[str, Any]:
-        result = tracker = None
         with self.resources:
+            if resuming := bool(self.cfg.resume) and self.folder.config.exists():
+                self.resources.enter_context(self.folder.locked())
             self.start()
-            config = self.create_folder()
-            say(f"{self.label}: writing to {self.folder.path}")
-            if wandb := self.cfg.wandb:
-                tracker = Tracker(
-                    self.folder.path,
-                    config,
-                    self.axis,
-                    wandb.mode,
-                    project=wandb.project,
-                    entity=wandb.entity,
-                    name="/".join(self.folder.path.parts[-2:]),
-                )
-            try:
-                first = [{self.axis: 0, **self.evaluate()}] if self.evaluates_first else []
-                self._loop(tracker)
-                rows = first + self.folder.read_metrics()
-                plot_curve(rows, self.axis, self.folder.path / "curve.png")
-                result = self.finish()
-                self.folder.write_result(result)
-            finally:
-                if tracker:
-                    tracker.close(result)
-        return result
+            self.resources.enter_context(self._stop.listening())
+            self.resources.enter_context(self.folder.locked())
+            if resuming and self.folder.last.exists():
+                self._load()
+                if self._done() and self.folder.result.exists():
+                    say(f"{self.folder.path} has finished. Raise its train.* limit to go further.")
+                    return dict(json.loads(self.folder.result.read_bytes()))
+            with self._explaining_failure():
+                self._open_tracker(self._reopen_folder() if resuming else self.create_folder())
+                return self._train()
 
-    def _loop(self, tracker: Tracker | None) -> None:
+    def _train(self) -> dict[str, Any]:
+        result = None
+        try:
+            say(f"{self.label}: writing to {self.folder.path}")
+            if self.itr == 0:
+                self.before_training()
+            self._loop()
+            rows = self._first_rows + self.folder.read_metrics()
+            plot_curve(rows, self.axis, self.folder.path / "curve.png")
+            result = self.finish()
+            self.folder.write_result(result)
+            return result
+        finally:
+            if self.tracker:
+                self.tracker.close(result)
+
+    def _loop(self) -> None:
         val_freq, save_freq = self.intervals()
-        self._loop_began, evaluating, done = time.perf_counter(), 0.0, False
-        with closing(Progress(self.label)) as bar:
+        self._loop_began = time.perf_counter() - self.train_seconds - self._eval_seconds
+        done = self._done()
+        with closing(Progress(self.label, self.progress())) as bar:
             while not done:
                 metrics = self.run_iteration()
                 self.itr += 1
-                self.train_seconds = time.perf_counter() - self._loop_began - evaluating
+                self.train_seconds = time.perf_counter() - self._loop_began - self._eval_seconds
                 done = self.progress() >= 1
                 if evaluated := self.can_score and (done or self.itr % val_freq == 0):
                     paused = time.perf_counter()
                     metrics |= self.evaluate()
                     done = done or self.reached_target()
-                    evaluating += time.perf_counter() - paused
+                    self._eval_seconds += time.perf_counter() - paused
+                stopping = self.stop_requested and not done
                 counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
                 row = {"itr": self.itr, **counters, **metrics}
-                self.folder.append_metrics(row)
-                if tracker:
-                    tracker.log(row)
-                if done or self.itr % save_freq == 0:
-                    self.save(self.folder.last, state=self.state_dict())
+                self._record(row, save=done or stopping or self.itr % save_freq == 0)
                 bar.show(1.0 if done else self.progress(), self._status(row), evaluated or done)
+                if stopping:
+                    assert self._stop.signal is not None
+                    message = f"Stopped by {self._stop.signal.name}, and saved. {self.to_resume}"
+                    raise Stopped(message, self._stop.signal)
+
+    def _done(self) -> bool:
+        return self.itr > 0 and (
+            self.progress() >= 1 or (self.last_score is not None and self.reached_target())
+        )
+
+    def _record(self, row: Metrics, save: bool) -> None:
+        self.folder.append_metrics(row, sync=save)
+        if save:
+            self.save(self.folder.last, state=self.state_dict())
+            self.folder.keep_last(self.itr, self.cfg.keep_checkpoints)
+        if self.tracker:
+            self.tracker.log(row)
+
+    def _open_tracker(self, config: dict[str, Any]) -> None:
+        if wandb := self.cfg.wandb:
+            names = {"project": wandb.project, "entity": wandb.entity, "group": wandb.group}
+            name = "/".join(self.folder.path.parts[-2:])
+            self.tracker = Tracker(
+                self.folder.path, config, self.axis, wandb.mode, name=name, **names
+            )
+
+    def _load(self) -> None:
+        content = read_checkpoint(self.folder.last)
+        try:
+            self.restore(content)
+            self.load_state_dict(content["state"])
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            if isinstance(error, UserError | RunError):
+                raise
+            raise UserError(
+                f"{self.folder.last} is not this run's training state ({first_line(error)}). "
+                "Copy one of its itr_N.pt files over it, or start a new run."
+            ) from error
+        if self.folder.best.exists():  # it may be newer than last.pt
+            self.best_score = read_checkpoint(self.folder.best).get("score")
+
+    def _reopen_folder(self) -> dict[str, Any]:
+        record = self.folder.read_config()
+        history = record.get("changes", [])
+        if self.itr:
+            say(f"Resuming after iteration {self.itr}.")
+        if changed := changes(record, self.cfg):
+            say(f"Changed: {describe_changes(changed)}.")
+            history.append({"after_itr": self.itr, **changed})
+        self.folder.rewind(self.itr)
+        kept = {"run_id": record.get("run_id"), "changes": history}
+        return self.folder.write_config({**self.config_record(), **kept})
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                error = RunError(
+                    f"Cannot write to {self.folder.path}: {error.strerror}. Earlier checkpoints "
+                    f"are whole. Make room there. {self.to_resume}"
+                )
+                self.folder.write_failure(error)
+                raise error from None
+            self.folder.write_failure(error)
+            raise
 
     def evaluate(self) -> Metrics:
         """Score the policy on the episodes that choose best.pt, and save it if it leads."""
@@ -145,7 +248,7 @@ class TrainAgent(Job):
         self.last_score = score
         if self.best_score is None or rank(score) >= rank(self.best_score):
             self.best_score = score
-            self.save(self.folder.best)
+            self.save(self.folder.best, score=score)
         success = {} if score["success"] is None else {"eval/success": score["success"]}
         return {"eval/return": score["return"], **success}
 

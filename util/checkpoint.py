@@ -27,7 +27,10 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
     import torch
 
     with atomic_write(path) as file:
-        torch.save({"format": "policytune", "format_version": FORMAT_VERSION, **content}, file)
+        try:
+            torch.save({"format": "policytune", "format_version": FORMAT_VERSION, **content}, file)
+        except RuntimeError as error:  # torch reports a failed write as a fault of its own
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:

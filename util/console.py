@@ -1,7 +1,9 @@
 """What a person sees: messages, and a progress bar that becomes plain lines in a log file."""
 
+import os
 import sys
 import time
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -9,12 +11,20 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: str) -> None:
-    tqdm.write(message)
-    sys.stdout.flush()
+    _write(message, sys.stdout)
 
 
 def warn(message: str) -> None:
-    tqdm.write(f"warning: {message}", file=sys.stderr)
+    _write(f"warning: {message}", sys.stderr)
+
+
+def _write(message: str, stream: TextIO) -> None:
+    try:
+        tqdm.write(message, file=stream)
+        stream.flush()
+    except OSError:  # a closed pipe or a full disk: the run matters more than its messages
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class Progress:

@@ -1,4 +1,4 @@
-"""The one exception that means "the input is wrong, not the program"."""
+"""The ways in which a job ends early and explains itself, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,21 @@ from collections.abc import Iterable
 
 class UserError(ValueError):
     """A mistake in the user's input. The message names the culprit and the fix."""
+
+
+class RunError(RuntimeError):
+    """The input was sound and the run failed all the same. The message says what to do."""
+
+
+class Stopped(BaseException):
+    """A signal ended the run, which has saved itself. Like Ctrl-C, it passes `except Exception`."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message, signal)
+        self.signal = signal
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -1,6 +1,7 @@
 """The optimiser that every job trains with."""
 
 import inspect
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ class AdamW(torch.optim.AdamW):
 
     add_param_group = inspect.unwrap(torch.optim.AdamW.add_param_group)
     state_dict = inspect.unwrap(torch.optim.AdamW.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.AdamW.load_state_dict)
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float, weight_decay: float, eps: float = 1e-8
@@ -65,11 +67,19 @@ class AdamW(torch.optim.AdamW):
         )
 
 
-def clip_gradient(optimizer: torch.optim.Optimizer, max_norm: float | None) -> None:
-    """Scale the gradient of all the optimiser's parameters down to at most `max_norm`."""
-    if max_norm is not None:
-        groups = optimizer.param_groups
-        grads = [p.grad for group in groups for p in group["params"] if p.grad is not None]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads))).item()
-        if norm > max_norm:
-            torch._foreach_mul_(grads, grads[0].new_tensor(max_norm / (norm + 1e-6)))
+def clip_gradient(optimizer: torch.optim.Optimizer, max_norm: float | None) -> bool:
+    """Scale the gradient of all the optimiser's parameters down to at most `max_norm`.
+
+    False if it holds NaN or infinity: the caller must then skip the step.
+    """
+    groups = optimizer.param_groups
+    grads = [p.grad for group in groups for p in group["params"] if p.grad is not None]
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads))).item()
+    if max_norm is not None and max_norm < norm < math.inf:
+        torch._foreach_mul_(grads, grads[0].new_tensor(max_norm / (norm + 1e-6)))
+    return math.isfinite(norm)
+
+
+def restore_moments(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+    """Load a `state_dict`, but keep today's settings, which a resumed run may have changed."""
+    optimizer.load_state_dict({**state, "param_groups": optimizer.state_dict()["param_groups"]})

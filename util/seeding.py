@@ -18,6 +18,14 @@ def generator(seed: int, stream: str, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(derive_seed(seed, stream))
 
 
+def restore_generator(generator: torch.Generator, state: torch.Tensor) -> None:
+    """A state from another kind of device does not fit, and seeds a new stream instead."""
+    if state.shape == generator.get_state().shape:
+        generator.set_state(state)
+    else:
+        generator.manual_seed(zlib.crc32(state.numpy().tobytes()))
+
+
 @contextmanager
 def seeded_init(seed: int, stream: str) -> Iterator[None]:
     """Layers draw their first weights from the global generator: borrow it and put it back."""

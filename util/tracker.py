@@ -2,6 +2,7 @@
 
 import netrc
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -38,19 +39,34 @@ class Tracker:
             warn("Not logged in to wandb, so logging offline. Run `wandb login` to go online.")
             mode = "offline"
         self._run: Any = None
+        self._logged_until = -1  # a killed run has logged beyond the checkpoint it resumes from
         for attempt in dict.fromkeys([mode, "offline"]):
             try:
                 self._run = _start(folder, config, attempt, names)
                 self._run.define_metric("*", step_metric=axis)
+                if self._run.resumed:
+                    self._logged_until = self._run.summary.get("itr", -1)
                 return
             except Exception as error:
                 warn(f"wandb could not start {attempt}: {first_line(error)}.")
 
     def log(self, row: dict[str, Any]) -> None:
+        if row["itr"] > self._logged_until:
+            self._send(lambda _: {name: value for name, value in row.items() if value is not None})
+
+    def table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        self._send(lambda wandb: {name: wandb.Table(list(columns), [list(row) for row in rows])})
+
+    def video(self, name: str, path: Path) -> None:
+        self._send(lambda wandb: {name: wandb.Video(str(path), format="mp4")})
+
+    def _send(self, make: Callable[[Any], dict[str, Any]]) -> None:
         if self._run is None:
             return
         try:
-            self._run.log({name: value for name, value in row.items() if value is not None})
+            import wandb
+
+            self._run.log(make(wandb))
         except Exception as error:
             warn(f"wandb failed ({first_line(error)}). metrics.jsonl is still being written.")
             self._run = None
@@ -77,6 +93,8 @@ def _start(folder: Path, config: dict[str, Any], mode: Any, names: dict[str, Any
         x_disable_stats=offline,
         x_disable_meta=offline,
     )
+    if not offline:  # an offline run cannot be continued, so each part gets an id of its own
+        names = {**names, "id": config["run_id"], "resume": "allow", "allow_val_change": True}
     reinit: Any = "create_new" if wandb.run else "finish_previous"  # a caller's own run goes on
     return wandb.init(
         dir=folder, config=config, mode=mode, reinit=reinit, settings=settings, **names

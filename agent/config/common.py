@@ -17,6 +17,7 @@ class WandbConfig:
     )
     project: str = key("policytune", "The wandb project.")
     entity: str | None = key(None, "The wandb team or user.")
+    group: str | None = key(None, "The wandb group; null: the sweep's, if there is one.")
 
 
 @dataclass
@@ -24,6 +25,10 @@ class JobConfig:
     job: str = key("", "The job's name, which picks this schema.")
     _target_: str = key("", "The class that runs the job. Name your subclass here.")
     logdir: str = key("${new_logdir:${job}}", "The run folder. It must not hold a run yet.")
+    resume: str | None = key(
+        None, "A training run's folder, to continue. `auto`: `logdir`, if a run is there."
+    )
+    keep_checkpoints: int = key(2, "Training keeps this many of the newest `itr_N.pt`.", low=0)
     seed: int = key(0, "Seeds everything.", low=0)
     device: str = key("auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.")
     n_threads: int | None = key(None, "Cores to use; null: all that are allowed.", low=1)
@@ -39,6 +44,7 @@ class JobConfig:
 @dataclass
 class PolicyJobConfig(JobConfig, Architecture):
     n_episodes: int = key(100, "Episodes in a reported score, or to collect.", low=1)
+    n_videos: int = key(0, "Reported episodes to film; PPO films them before and after.", low=0)
 
     def check(self, prefix: str) -> None:
         JobConfig.check(self, prefix)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from ..run_folder import check_unused
 from .common import JobConfig
 from .compose import ARCHITECTURE_SECTIONS, shipped_options
 from .finetune import PPOConfig
+from .resume import refuse_what_cannot_change, run_to_resume, stored_config, with_typed_keys
 from .schema import JOBS, SCHEMAS
 
 Raw = dict[str, Any]
@@ -33,10 +34,27 @@ def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
     job = str(raw.get("job"))
     if job not in SCHEMAS:
         raise UserError(f"The config's job cannot be {job!r}. {suggest(job, SCHEMAS)}")
+    folder = run_to_resume(raw, typed)
+    if folder is None:
+        return _complete(raw, recompose, typed, fresh=True)
+    record = folder.read_config()
+    stored = stored_config(record, job)
+    here = {"logdir": str(folder.path), "resume": raw["resume"]}
+    if raw["resume"] == "auto" or "experiment" in typed:  # the whole command was given again
+        cfg = replace(_complete(raw, recompose, typed, fresh=False), **here)
+    else:
+        cfg = _checked({**with_typed_keys(stored, raw, typed), **here})
+    refuse_what_cannot_change(record, cfg)
+    return cfg
+
+
+def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> JobConfig:
     # Everything that can be judged without torch or a simulator goes first.
+    job = raw["job"]
     early = parse(SCHEMAS[job], _known_so_far(raw))
     _check_paths(early)
-    check_unused(Path(early.logdir).expanduser())
+    if fresh:
+        check_unused(Path(early.logdir).expanduser())
     if source := _source(raw):
         raw = _inherit(raw, source, recompose, typed)
     if JOBS[job].needs_task and raw["env"]["name"] is None:
@@ -49,7 +67,11 @@ def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
 
         discrete = describe_env(early.env).n_choices is not None
         raw = recompose([f"policy={'categorical' if discrete else 'gaussian'}"])
-    cfg = parse(SCHEMAS[job], {**raw, "logdir": str(Path(early.logdir).expanduser())})
+    return _checked({**raw, "logdir": str(Path(early.logdir).expanduser()), "resume": early.resume})
+
+
+def _checked(raw: Raw) -> JobConfig:
+    cfg = parse(SCHEMAS[raw["job"]], raw)
     if isinstance(cfg, PPOConfig):
         cfg.check_combination()
     return cfg

@@ -19,6 +19,7 @@ class JobSpec(NamedTuple):
     optional_paths: tuple[str, ...] = ()  # the same, if they are given
     inherits: str | None = None  # the key of the checkpoint that the policy and task come from
     needs_task: bool = False
+    trains: bool = False
     runner: str | None = None  # the class that runs it, where `_target_` is only one stage
 
 
@@ -27,14 +28,15 @@ JOBS = {
         QuickstartConfig,
         ("dataset.path",),
         needs_task=True,
+        trains=True,
         runner="policytune.agent.quickstart.Quickstart",
     ),
-    "pretrain": JobSpec(PretrainConfig, ("dataset.path",)),
+    "pretrain": JobSpec(PretrainConfig, ("dataset.path",), trains=True),
     "finetune": JobSpec(
-        PPOConfig, ("base_policy_path",), inherits="base_policy_path", needs_task=True
+        PPOConfig, ("base_policy_path",), inherits="base_policy_path", needs_task=True, trains=True
     ),
-    "ppo": JobSpec(PPOConfig, needs_task=True),
-    "rlhf": JobSpec(RLHFConfig),
+    "ppo": JobSpec(PPOConfig, needs_task=True, trains=True),
+    "rlhf": JobSpec(RLHFConfig, trains=True),
     "eval": JobSpec(EvalConfig, ("checkpoint",), inherits="checkpoint", needs_task=True),
     "collect": JobSpec(EvalConfig, ("checkpoint",), inherits="checkpoint", needs_task=True),
     "inspect": JobSpec(InspectConfig, (), ("dataset.path", "checkpoint"), inherits="checkpoint"),

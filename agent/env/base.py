@@ -29,6 +29,21 @@ class Chunk(NamedTuple):
     terminated: np.ndarray  # [n]
     truncated: np.ndarray  # [n]
     success: np.ndarray  # [n], at any step
+    dropped: np.ndarray | None = None  # [n]: their simulator was restarted
+
+    def void(self) -> np.ndarray:
+        """[n]: episodes that were lost, or gave NaN. Their rows mean nothing; reset them."""
+        void = ~(np.isfinite(self.reward) & finite_rows(self.obs))
+        return void if self.dropped is None else void | self.dropped
+
+
+def finite_rows(obs: Arrays) -> np.ndarray:
+    """[n]: whether each environment's observation is free of NaN and infinity."""
+    finite = np.ones(len(next(iter(obs.values()))), bool)
+    for array in obs.values():
+        if array.dtype.kind == "f":
+            finite &= np.isfinite(array).reshape(len(finite), -1).all(1)
+    return finite
 
 
 class VectorEnv(Protocol):

@@ -55,7 +55,7 @@ class ProcessEnvs:
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Chunk:
         replies, order = self._ask("step", ids, actions)
-        obs, *columns = zip(*replies, strict=True)
+        obs, *columns, _ = zip(*replies, strict=True)
         return Chunk(_join(obs, order), *(np.concatenate(column)[order] for column in columns))
 
     def _ask(self, method: str, ids: np.ndarray, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:

@@ -1,0 +1,108 @@
+"""The config of a run that is continued: what it had, and what may change."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, fields
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from ...util.errors import UserError
+from ...util.schema import parse
+from ..run_folder import RunFolder
+from .common import JobConfig
+from .schema import JOBS, SCHEMAS
+
+Raw = dict[str, Any]
+
+_MAY_CHANGE = (
+    "device n_threads kernel keep_checkpoints n_episodes n_videos wandb wandb.* env.n_workers "
+    "env.step_timeout dataset.path normalization_path train.* objective.* appo.* ray.*"
+)
+# Exceptions to those: the saved state has already been shaped by them.
+_MAY_NOT = "train.val_episodes train.use_bc_loss objective.kl_coef appo.optimizer"
+# The keys that `task=NAME` and its kin stand for.
+_GROUPS = {
+    "task": ["env.task"],
+    "policy": ["policy.kind"],
+    "network": ["network.kind"],
+    "objective": ["objective.clip", "objective.kl_penalty"],
+}
+
+
+def run_to_resume(raw: Raw, typed: set[str]) -> RunFolder | None:
+    """The folder that `resume` names, or None if the run starts afresh."""
+    if (resume := raw.get("resume")) is None:
+        return None
+    logdir = Path(str(raw["logdir"])).expanduser()
+    if not JOBS[raw["job"]].trains:
+        raise UserError(f"{raw['job']} does not train, so it has nothing to resume. Leave it out.")
+    if resume == "auto":
+        return RunFolder(logdir) if RunFolder(logdir).config.exists() else None
+    path = Path(str(resume)).expanduser()
+    if "logdir" in typed and logdir.resolve() != path.resolve():
+        raise UserError(
+            f"resume={resume} continues in that folder, so leave out logdir={logdir}. "
+            "To branch off, copy the folder and resume the copy."
+        )
+    return RunFolder(path)
+
+
+def stored_config(record: Raw, job: str) -> Raw:
+    """The keys of a config.yaml, with the machine's own choices open again."""
+    if record["job"] != job:
+        raise UserError(f"That run's job is {record['job']}. Use --config-name={record['job']}.")
+    names = {field.name for field in fields(SCHEMAS[job])} - set(record.get("automatic", ()))
+    if job == "quickstart":  # it names its own base, wherever the folder now is
+        names.remove("base_policy_path")
+    return {name: value for name, value in record.items() if name in names}
+
+
+def with_typed_keys(stored: Raw, asked: Raw, typed: set[str]) -> Raw:
+    """`stored`, changed only where the command line says so."""
+    for name in sorted(name for key in typed for name in _GROUPS.get(key, [key])):
+        *sections, leaf = name.split(".")
+        source, target = asked, stored
+        for part in sections:
+            source = source.get(part) or {}
+            target[part] = target.get(part) or {}
+            target = target[part]
+        if leaf in source:
+            target[leaf] = source[leaf]
+    return stored
+
+
+def changes(record: Raw, cfg: JobConfig) -> dict[str, list[Any]]:
+    """Each key that differs from the run's config.yaml, with its old and new values."""
+    stored = parse(type(cfg), stored_config(record, cfg.job))
+    old, new = (dict(_leaves(asdict(config))) for config in (stored, cfg))
+    ignored = {"logdir", "resume"} | ({"base_policy_path"} if cfg.job == "quickstart" else set())
+    names = [name for name in {**old, **new} if name not in ignored]
+    return {
+        name: [old.get(name), new.get(name)] for name in names if old.get(name) != new.get(name)
+    }
+
+
+def refuse_what_cannot_change(record: Raw, cfg: JobConfig) -> None:
+    fixed = _MAY_NOT.split() + (["train.batch_size"] if cfg.job == "pretrain" else [])
+    refused = {
+        name: values
+        for name, values in changes(record, cfg).items()
+        if name in fixed or not any(fnmatch(name, pattern) for pattern in _MAY_CHANGE.split())
+    }
+    if refused:
+        raise UserError(
+            f"The run in {cfg.logdir} cannot continue with {describe_changes(refused)}. "
+            "Keep the old settings, or start a new run in another logdir."
+        )
+
+
+def describe_changes(changed: dict[str, list[Any]]) -> str:
+    return ", ".join(f"{name}={new} (was {old})" for name, (old, new) in changed.items())
+
+
+def _leaves(section: Raw, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -45,7 +45,7 @@ class TrainAgent(Job):
         self._eval_seconds = 0.0
         self._loop_began: float | None = None
         self._first_rows: list[Metrics] = []  # the starting policy's place on the curve
-        self._stop = StopRequest()
+        self._stop, self._run_id = StopRequest(), ""
         self.to_resume = self.resume_hint()
         self.tracker: Tracker | None = None
         self.best_score: Score | None = None
@@ -135,7 +135,9 @@ class TrainAgent(Job):
                     say(f"{self.folder.path} has finished. Raise its train.* limit to go further.")
                     return dict(json.loads(self.folder.result.read_bytes()))
             with self._explaining_failure():
-                self._open_tracker(self._reopen_folder() if resuming else self.create_folder())
+                config = self._reopen_folder() if resuming else self.create_folder()
+                self._run_id = config["run_id"]
+                self._open_tracker(config)
                 return self._train()
 
     def _train(self) -> dict[str, Any]:
@@ -187,7 +189,7 @@ class TrainAgent(Job):
     def _record(self, row: Metrics, save: bool) -> None:
         self.folder.append_metrics(row, sync=save)
         if save:
-            self.save(self.folder.last, state=self.state_dict())
+            self.save(self.folder.last, state=self.state_dict(), run_id=self._run_id)
             self.folder.keep_last(self.itr, self.cfg.keep_checkpoints)
         if self.tracker:
             self.tracker.log(row)
@@ -203,6 +205,8 @@ class TrainAgent(Job):
     def _load(self) -> None:
         content = read_checkpoint(self.folder.last)
         try:
+            if content["run_id"] != self.folder.read_config().get("run_id"):
+                raise ValueError("another run wrote it")
             self.restore(content)
             self.load_state_dict(content["state"])
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -1,8 +1,12 @@
+import contextlib
 import json
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -11,6 +15,9 @@ from policytune.model.policy.base import Picks
 from policytune.model.policy.build import build_policy
 from policytune.model.settings import Architecture
 from policytune.model.spaces import Spaces
+from policytune.util.checkpoint import read_checkpoint
+from policytune.util.errors import Stopped
+from policytune.util.imports import import_class
 from policytune.util.schema import parse
 from policytune.util.seeding import seeded_init
 
@@ -63,3 +70,59 @@ def explore(policy, rows, seed=0):
 
 def whole_rows(rows):
     return Picks(torch.arange(rows), torch.zeros(rows, dtype=torch.long))
+
+
+def start_cli(*arguments, prefix=()):
+    """A job in the background, in a session of its own, as a terminal or Slurm would start it."""
+    command = [*prefix, sys.executable, str(ROOT / "script" / "run.py"), *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    )
+
+
+def wait_until(condition, process=None, seconds=120):
+    for _ in range(seconds * 200):
+        if condition():
+            return
+        assert process is None or process.poll() is None, process.communicate()[0]
+        time.sleep(0.005)
+    raise TimeoutError
+
+
+def n_rows(logdir):
+    file = Path(logdir, "metrics.jsonl")
+    return file.read_bytes().count(b"\n") if file.exists() else 0
+
+
+def alive(processes):
+    """Of psutil's processes. A zombie is dead, and only waits for a parent to notice."""
+    living = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living
+
+
+def saved_weights(path):
+    return torch.cat([x.flatten() for x in read_checkpoint(path)["policy"]["weights"].values()])
+
+
+def run_with(job, overrides, **after):
+    """Run a job, calling `after["itr3"](agent)` at the end of its third iteration."""
+    cfg = policytune.load_config(job, overrides)
+    agent = import_class(cfg._target_, policytune.TrainAgent, "_target_")(cfg)
+    iterate = agent.run_iteration
+
+    def run_iteration():
+        row = iterate()
+        after.get(f"itr{agent.itr + 1}", lambda _: None)(agent)
+        return row
+
+    agent.run_iteration = run_iteration
+    return agent.run()
+
+
+def stop_after(n, job, overrides):
+    with pytest.raises(Stopped):
+        run_with(job, overrides, **{f"itr{n}": lambda _: signal.raise_signal(signal.SIGUSR1)})

@@ -14,7 +14,7 @@ from policytune.agent.env.base import View
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env
 from policytune.agent.eval.score import make_score
-from policytune.agent.finetune.advantage import gae, make_batch
+from policytune.agent.finetune.advantage import gae, gae_estimator, make_batch
 from policytune.agent.finetune.minibatch import minibatches
 from policytune.agent.finetune.objective import kl_penalty, surrogate_loss, value_loss
 from policytune.agent.finetune.rollout import Collector
@@ -61,7 +61,9 @@ def counter_collector(end):
 def test_gae_across_episode_ends(end, rewards, advantages):
     collector = counter_collector(end)
     rollout = collector.collect(3, Stopwatch())
-    batch = make_batch(rollout, rollout.reward, collector.policy, CountIsValue(), 0.5, 0.5, 2)
+    batch = make_batch(
+        rollout, rollout.reward, collector.policy, CountIsValue(), gae_estimator(0.5, 0.5), 2
+    )
     assert rollout.reward[:, 0].tolist() == rewards
     assert rollout.env_steps == sum(rewards)
     assert batch.advantages.tolist() == advantages

@@ -16,12 +16,14 @@ class RunningRewardScaler:
         self.running_sum = np.zeros(n_envs)
         self.count, self.mean, self.variance = 0, 0.0, 0.0
 
-    def __call__(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        """Scale rewards [T, E]; `ended` [T, E] marks each episode's last step."""
+    def __call__(
+        self, rewards: np.ndarray, ended: np.ndarray, envs: slice = slice(None)
+    ) -> np.ndarray:
+        """Scale the rewards [T, E] of `envs`; `ended` [T, E] marks each episode's last step."""
         sums = np.empty(rewards.shape)
         for t in range(len(rewards)):
-            sums[t] = self.gamma * self.running_sum + rewards[t]
-            self.running_sum = np.where(ended[t], 0.0, sums[t])
+            sums[t] = self.gamma * self.running_sum[envs] + rewards[t]
+            self.running_sum[envs] = np.where(ended[t], 0.0, sums[t])
         share = sums.size / (self.count + sums.size)
         shift = float(sums.mean()) - self.mean
         self.variance += share * (float(sums.var()) - self.variance + (1 - share) * shift**2)

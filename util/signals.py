@@ -1,6 +1,8 @@
-"""Turning the signals that ask a job to end into a request that it can act on when it suits."""
+"""The signals that ask a job to end: a run saves first, and its workers follow it."""
 
+import ctypes
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,7 @@ from types import FrameType
 
 # Slurm ends a job with SIGTERM, and warns of it with whichever user signal was asked for.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_PR_SET_PDEATHSIG = 1
 
 
 class StopRequest:
@@ -29,3 +32,14 @@ class StopRequest:
         if number == signal.SIGINT and self.signal is not None:
             raise KeyboardInterrupt
         self.signal = self.signal or signal.Signals(number)
+
+
+def follow_parent() -> None:
+    """Live exactly as long as the parent does, even if this process is stuck when that dies.
+
+    Slurm signals every process of a job, and the parent needs its workers until it has saved.
+    """
+    for number in _SIGNALS:
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, not passed on to children
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

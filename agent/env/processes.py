@@ -6,6 +6,7 @@ spawning would run the user's main script again and import torch in every worker
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -17,7 +18,9 @@ import cloudpickle
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from ...util.errors import UserError
+from ...util.console import warn
+from ...util.errors import RunError, UserError
+from ...util.signals import follow_parent
 from ..config.env import EnvConfig
 from .base import Arrays, Chunk, View
 from .local import LocalEnvs
@@ -27,65 +30,124 @@ _BOOT = (
     f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 )
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_BOOT_SECONDS = 300  # on top of the timeout, to import and build the simulator
+_MOST_FAILURES = 3
+
+
+class _Worker:
+    def __init__(self, setup: bytes) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env={**os.environ, **_ONE_THREAD},
+                process_group=0,  # Ctrl-C is for the parent, which then closes us
+            )
+        self.connection = Connection(ours.detach())
+        self.connection.send_bytes(setup)
+        self.has_answered = False
+
+    def send(self, *request: Any) -> None:
+        with contextlib.suppress(OSError):  # if it is dead, `receive` says so
+            self.connection.send(request)
+
+    def receive(self, timeout: float) -> Any:
+        """Its answer, or a RunError that says why there is none."""
+        try:
+            if not self.connection.poll(timeout if self.has_answered else timeout + _BOOT_SECONDS):
+                return RunError(f"It gave no answer in env.step_timeout={timeout:g} s.")
+            self.has_answered = True
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return RunError(f"It died with exit status {self.end(patience=5)}.")
+
+    def end(self, patience: float) -> int:
+        self.connection.close()
+        try:
+            return self.process.wait(patience)
+        except subprocess.TimeoutExpired:
+            os.killpg(self.process.pid, signal.SIGKILL)  # with whatever the simulator started
+            return self.process.wait()
 
 
 class ProcessEnvs:
-    """Environment i lives in worker i % n_workers."""
+    """Environment i lives in worker i % n_workers. One that crashes or hangs is replaced."""
 
     def __init__(self, cfg: EnvConfig, spec: EnvSpec, view: View, n_workers: int) -> None:
-        self._workers: list[tuple[subprocess.Popen[bytes], Connection]] = []
-        setup = cloudpickle.dumps((cfg, spec, view))
-        for _ in range(n_workers):
-            ours, theirs = socket.socketpair()
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
-                    pass_fds=[theirs.fileno()],
-                    stdin=subprocess.DEVNULL,
-                    env={**os.environ, **_ONE_THREAD},
-                    process_group=0,  # Ctrl-C is for the parent, which then closes us
-                )
-            connection = Connection(ours.detach())
-            self._workers.append((process, connection))
-            connection.send_bytes(setup)
+        self._setup, self._timeout = cloudpickle.dumps((cfg, spec, view)), cfg.step_timeout
+        self._workers = [_Worker(self._setup) for _ in range(n_workers)]
+        self._failures = [0] * n_workers  # since each last finished an episode
+        self._running: set[int] = set()  # environments whose episode no failure has taken
+        self._blank: Arrays = {}  # [1, To, ...]
 
     def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
-        replies, order = self._ask("reset", ids, np.array(seeds))
-        return _join(replies, order)
+        while len(replies := self._ask("reset", ids, np.array(seeds))) < len(self._owners(ids)):
+            pass  # `_ask` gives up in the end
+        self._running.update(ids.tolist())
+        obs = _join(list(replies.values()), self._order(ids))
+        self._blank = self._blank or {name: np.zeros_like(array[:1]) for name, array in obs.items()}
+        return obs
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Chunk:
-        replies, order = self._ask("step", ids, actions)
-        obs, *columns, _ = zip(*replies, strict=True)
-        return Chunk(_join(obs, order), *(np.concatenate(column)[order] for column in columns))
+        running = self._still_running(ids)
+        replies = self._ask("step", ids[running], actions[running])
+        for index, reply in replies.items():
+            if (reply.terminated | reply.truncated).any():
+                self._failures[index] = 0
+        kept, parts = self._still_running(ids), list(replies.values())
+        if n_lost := int((~kept).sum()):
+            blank = {name: array.repeat(n_lost, 0) for name, array in self._blank.items()}
+            flags = np.zeros((3, n_lost), bool)
+            parts.append(Chunk(blank, np.zeros(n_lost), np.zeros(n_lost, np.int64), *flags))
+        order = self._order(ids, last=~kept)
+        obs, *columns, _ = zip(*parts, strict=True)
+        joined = (np.concatenate(column)[order] for column in columns)
+        return Chunk(_join(obs, order), *joined)._replace(dropped=~kept if n_lost else None)
 
-    def _ask(self, method: str, ids: np.ndarray, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        """The workers' replies, and the order that lines them up with `ids` again."""
-        owner = ids % len(self._workers)
-        asked, replies = np.unique(owner).tolist(), []
-        try:
-            for index in asked:
-                self._workers[index][1].send((method, ids[owner == index], rows[owner == index]))
-            for index in asked:
-                replies.append(self._workers[index][1].recv())
-        except (EOFError, OSError):
-            raise RuntimeError(
-                f"A simulator process died with exit status {self._workers[index][0].wait()}. "
-                "Run with env.n_workers=0 to step the simulator in this process and see why."
-            ) from None
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
-        return replies, owner.argsort(kind="stable").argsort()
+    def _still_running(self, ids: np.ndarray) -> np.ndarray:
+        return np.array([index in self._running for index in ids.tolist()])
+
+    def _owners(self, ids: np.ndarray) -> list[int]:
+        return np.unique(ids % len(self._workers)).tolist()
+
+    def _order(self, ids: np.ndarray, last: Any = False) -> np.ndarray:
+        """Lines rows up with `ids` again, from the workers' order with those of `last` after."""
+        places = np.where(last, len(self._workers), ids % len(self._workers))
+        return places.argsort(kind="stable").argsort()
+
+    def _ask(self, method: str, ids: np.ndarray, rows: np.ndarray) -> dict[int, Any]:
+        """The reply of each worker that has some of `ids`, and that did not fail."""
+        asked = self._owners(ids)
+        for index in asked:
+            own = ids % len(self._workers) == index
+            self._workers[index].send(method, ids[own], rows[own])
+        replies = {index: self._workers[index].receive(self._timeout) for index in asked}
+        for index in asked:
+            if isinstance(replies[index], UserError):
+                raise replies[index]
+            if isinstance(replies[index], RunError):
+                self._replace(index, replies.pop(index))
+        return replies
+
+    def _replace(self, index: int, cause: RunError) -> None:
+        self._workers[index].end(patience=0)
+        self._failures[index] += 1
+        if self._failures[index] == _MOST_FAILURES:
+            raise RunError(
+                f"A simulator process failed {_MOST_FAILURES} times and finished no episode in "
+                f"between. To debug it in this process, use env.n_workers=0. {cause}"
+            )
+        warn(f"Restarting a simulator process. {cause}")
+        self._workers[index] = _Worker(self._setup)
+        self._running = {env for env in self._running if env % len(self._workers) != index}
 
     def close(self) -> None:
-        for _, connection in self._workers:
-            connection.close()
-        for process, _ in self._workers:
-            try:
-                process.wait(timeout=5)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+        for worker in self._workers:
+            worker.connection.close()
+        for worker in self._workers:
+            worker.end(patience=5)
 
 
 def _join(parts: Any, order: np.ndarray) -> Arrays:
@@ -94,6 +156,7 @@ def _join(parts: Any, order: np.ndarray) -> Arrays:
 
 def serve(descriptor: int) -> None:
     """A worker's life. It ends when the parent closes the connection, or dies."""
+    follow_parent()
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         cfg, spec, view = connection.recv()
@@ -110,4 +173,4 @@ def _answer(envs: LocalEnvs, method: str, ids: np.ndarray, rows: np.ndarray) -> 
     except UserError as error:
         return error
     except Exception:
-        return RuntimeError(f"The simulator failed:\n{traceback.format_exc()}")
+        return RunError(f"The simulator raised an error:\n{traceback.format_exc().rstrip()}")

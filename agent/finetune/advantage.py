@@ -1,6 +1,8 @@
 """From a rollout to a batch: values, advantages and returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -49,17 +51,38 @@ def gae(
     return advantages
 
 
+class Steps(NamedTuple):
+    """What an advantage estimator takes, in `gae`'s order. All are [T, E]."""
+
+    rewards: np.ndarray
+    values: np.ndarray
+    next_values: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+
+
+# Gives advantages and the critic's targets, both [T, E].
+Estimator = Callable[[Steps], tuple[np.ndarray, np.ndarray]]
+
+
+def gae_estimator(gamma: float, gae_lambda: float) -> Estimator:
+    def estimate(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        advantages = gae(*steps, gamma, gae_lambda)
+        return advantages, advantages + steps.values
+
+    return estimate
+
+
 @torch.no_grad()
 def make_batch(
     rollout: Rollout,
     rewards: np.ndarray,
     policy: Policy,
     critic: Critic,
-    gamma: float,
-    gae_lambda: float,
+    estimate: Estimator,
     piece_size: int,
 ) -> Batch:
-    """`rewards` [T, E] are the rollout's, after scaling."""
+    """`rewards` [T, E] are the rollout's, after scaling. Void rows are left out."""
     inputs = critic.inputs(rollout.features, rollout.obs)
     values = torch.cat([critic(piece) for piece in inputs.split(piece_size)])
     grid = values.cpu().numpy().astype(np.float64).reshape(rewards.shape)
@@ -69,17 +92,20 @@ def make_batch(
         obs = {name: array[piece] for name, array in rollout.cut_obs.items()}
         final_values = critic(critic.inputs(policy.encoder(obs), obs))
         next_values.flat[rollout.cut_rows[piece]] = final_values.cpu().numpy()
-    estimates = gae(
-        rewards, grid, next_values, rollout.terminated, rollout.ended, gamma, gae_lambda
-    )
-    advantages = torch.from_numpy(estimates).flatten().to(values)
+    # An unknown outcome is worth what was expected, so the steps before it bootstrap from it.
+    rewards = np.where(rollout.void, grid, rewards)
+    estimates = estimate(Steps(rewards, grid, next_values, rollout.terminated, rollout.ended))
+    advantages, returns = (torch.from_numpy(part).flatten().to(values) for part in estimates)
     decisions = rollout.trace, rollout.log_prob, rollout.params
-    return Batch(
-        rollout.obs, rollout.features, *decisions, inputs, values, advantages, advantages + values
-    )
+    rows = torch.from_numpy(np.flatnonzero(~rollout.void)) if rollout.void.any() else slice(None)
+    columns = (rollout.features, *decisions, inputs, values, advantages, returns)
+    kept: list[Any] = [column if column is None else column[rows] for column in columns]
+    return Batch({name: array[rows] for name, array in rollout.obs.items()}, *kept)
 
 
 def explained_variance(batch: Batch) -> float | None:
     """1 if the critic foretold the returns, and 0 if it did no better than their mean."""
     variance = batch.returns.var(correction=0).item()
-    return 1 - batch.advantages.var(correction=0).item() / variance if variance else None
+    return (
+        1 - (batch.returns - batch.values).var(correction=0).item() / variance if variance else None
+    )

@@ -11,11 +11,12 @@ import torch
 from torch.optim import Optimizer
 
 from ...model.critic import Critic
-from ...util.console import say
-from ...util.optimizer import AdamW
+from ...util.console import say, warn
+from ...util.errors import RunError
+from ...util.optimizer import AdamW, restore_moments
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import Schedule
-from ...util.seeding import generator, seeded_init
+from ...util.seeding import generator, restore_generator, seeded_init
 from ...util.stopwatch import Stopwatch
 from ..config.finetune import PPOConfig
 from ..config.idle_keys import warn_of_idle_keys
@@ -26,11 +27,22 @@ from ..eval.score import describe_score
 from ..new_policy import policy_for_task
 from ..policy_file import read_policy_for_task
 from ..train_agent import Metrics, TrainAgent
-from .advantage import explained_variance, make_batch
+from .advantage import Batch, Estimator, explained_variance, gae_estimator, make_batch
 from .objective import Objective
 from .rollout import Collector, Rollout
 from .schedule import make_schedule
 from .update import PPOUpdate
+
+_OPTIMIZERS = ("actor_optimizer", "critic_optimizer")
+_PARTS = (
+    "critic",
+    "actor_lr_scheduler",
+    "critic_lr_scheduler",
+    "reward_scaler",
+    "objective",
+    "collector",
+)
+_MOST_FAILED_UPDATES = 5
 
 
 class TrainPPOAgent(TrainAgent):
@@ -43,7 +55,9 @@ class TrainPPOAgent(TrainAgent):
         train, task = cfg.train, describe_env(cfg.env)
         warn_of_idle_keys(cfg)
         if cfg.base_policy_path:
-            self.policy = read_policy_for_task(cfg.base_policy_path, cfg, task)
+            resumes = cfg.resume and self.folder.last.exists()  # then the base may be gone
+            source = str(self.folder.last) if resumes else cfg.base_policy_path
+            self.policy = read_policy_for_task(source, cfg, task)
         else:
             self.policy = policy_for_task(cfg, task)
         self.policy.begin_finetuning()
@@ -69,51 +83,75 @@ class TrainPPOAgent(TrainAgent):
         self.generator = generator(cfg.seed, "update", self.device)
         self.update = PPOUpdate(self.policy, self.critic, self.objective, train, self.generator)
         self.recent_episodes: deque[tuple[float, bool]] = deque(maxlen=train.return_window)
+        self._new_episodes: list[tuple[float, bool]] = []
+        self._n_dropped = self._failed_updates = 0
+
+    @property
+    def view(self) -> View:
+        keys = dict.fromkeys([*self.policy.spaces.obs, *self.cfg.critic.obs_keys])
+        return View(list(keys), self.policy.settings.cond_steps)
 
     def start(self) -> None:
         super().start()
-        cfg, settings = self.cfg, self.policy.settings
-        keys = list(dict.fromkeys([*self.policy.spaces.obs, *cfg.critic.obs_keys]))
-        view, n_envs = View(keys, settings.cond_steps), cfg.env.n_envs
-        envs = make_vector_env(cfg.env, view, n_envs, settings.executed, self.n_cores)
+        self.collector = self.open_collector()
+
+    def open_collector(self) -> Any:
+        cfg, n_envs = self.cfg, self.cfg.env.n_envs
+        executed = self.policy.settings.executed
+        envs = make_vector_env(cfg.env, self.view, n_envs, executed, self.n_cores)
         self.resources.enter_context(closing(envs))
-        self.collector = Collector(
+        return Collector(
             self.policy, envs, n_envs, cfg.seed, cfg.objective.kl_penalty, cfg.train.use_bc_loss
         )
-        assert self.evaluator is not None
-        self.base_score = self.evaluator.score(self.policy, "report", cfg.n_episodes)
+
+    def before_training(self) -> None:
+        self.base_score = self.score("report", self.cfg.n_episodes)
         say(f"base: {describe_score(self.base_score)}")
+        super().before_training()
 
     def run_iteration(self) -> Metrics:
         train, watch = self.cfg.train, Stopwatch()
         rollout = self.collector.collect(train.n_steps, watch)
-        self.env_steps += rollout.env_steps
-
-        rewards = rollout.reward
-        if train.reward_scale_running:
-            rewards = self.reward_scaler(rewards, rollout.ended)
-        batch = make_batch(
-            rollout,
-            rewards * train.reward_scale_const,
-            self.policy,
-            self.critic,
-            train.gamma,
-            train.gae_lambda,
-            self.update.piece_size,
-        )
-        batch.base_trace = self._base_trace(rollout)
-
-        warming_up = self.itr < train.n_critic_warmup_itr
-        actor_optimizer = None if warming_up else self.actor_optimizer
-        metrics = self.update.run(batch, actor_optimizer, self.critic_optimizer)
-        if not all(map(math.isfinite, metrics.values())):
-            raise FloatingPointError("A PPO loss is not finite. Lower train.actor_lr.")
-        metrics |= self._describe(rollout, explained_variance(batch))
-
+        rewards = self._take_in(rollout)
+        estimate = gae_estimator(train.gamma, train.gae_lambda)
+        metrics = self._learn(rollout, rewards, estimate) | self._describe()
         self._update_scaling(rollout)
-        self._step_schedules(warming_up)
+        self._step_schedules()
         watch.lap("update")
         return metrics | {f"time/{name}": seconds for name, seconds in watch.seconds.items()}
+
+    def _take_in(self, rollout: Rollout, envs: slice = slice(None)) -> np.ndarray:
+        """Count new experience from the environments `envs`, and scale its rewards [T, E]."""
+        self.env_steps += rollout.env_steps
+        self._new_episodes += rollout.episodes
+        self._n_dropped += int(rollout.void.sum())
+        rewards = rollout.reward
+        if self.cfg.train.reward_scale_running:
+            rewards = self.reward_scaler(rewards, rollout.ended, envs)
+        return rewards * self.cfg.train.reward_scale_const
+
+    def _learn(self, rollout: Rollout, rewards: np.ndarray, estimate: Estimator) -> Metrics:
+        batch = make_batch(
+            rollout, rewards, self.policy, self.critic, estimate, self.update.piece_size
+        )
+        if not len(batch.values):
+            return {}
+        batch.base_trace = self._base_trace(batch)
+        actor_optimizer = None if self.warming_up else self.actor_optimizer
+        metrics = self.update.run(batch, actor_optimizer, self.critic_optimizer)
+        self._failed_updates = self._failed_updates + 1 if metrics.get("skipped_steps") else 0
+        if self._failed_updates == _MOST_FAILED_UPDATES:
+            raise RunError(
+                f"{_MOST_FAILED_UPDATES} updates in a row had gradients of NaN or infinity, which "
+                "were not applied. Lower train.actor_lr or train.critic_lr, or look for huge "
+                "values in the task."
+            )
+        sizes = {"rollout_mb": rollout.megabytes}
+        return metrics | sizes | {"explained_variance": explained_variance(batch)}
+
+    @property
+    def warming_up(self) -> bool:
+        return self.itr < self.cfg.train.n_critic_warmup_itr
 
     def reset_actor_optimizer(self) -> None:
         """Rebuild the actor's optimiser and scheduler around its current parameters.
@@ -137,14 +175,14 @@ class TrainPPOAgent(TrainAgent):
         return optimizer, make_schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)
 
     @torch.no_grad()
-    def _base_trace(self, rollout: Rollout) -> torch.Tensor | None:
+    def _base_trace(self, batch: Batch) -> torch.Tensor | None:
         """What the frozen base policy draws at the visited states."""
         if (base := self.base_policy) is None:
             return None
-        every_row = torch.arange(len(rollout.features), device=self.device)
+        every_row = torch.arange(len(batch.features), device=self.device)
         traces = []
         for rows in every_row.split(self.update.piece_size):
-            obs = {name: array[rows] for name, array in rollout.obs.items()}
+            obs = {name: array[rows] for name, array in batch.obs.items()}
             traces.append(base.explore(obs, base.draw_noise(len(rows), self.generator)).trace)
         return torch.cat(traces)
 
@@ -155,25 +193,32 @@ class TrainPPOAgent(TrainAgent):
             if not self.cfg.base_policy_path:
                 self.policy.encoder.observe(rollout.obs)
 
-    def _step_schedules(self, warming_up: bool) -> None:
+    def _step_schedules(self) -> None:
         progress = self._progress_after(self.itr + 1)
         self.critic_lr_scheduler.step(progress)
-        if not warming_up:
+        if not self.warming_up:
             self.actor_lr_scheduler.step(progress)
-            self.objective.anneal(progress)
-            self.policy.anneal(progress)
+            self._anneal(progress)
 
-    def _describe(self, rollout: Rollout, explained: float | None) -> Metrics:
+    def _anneal(self, progress: float) -> None:
+        self.objective.anneal(progress)
+        self.policy.anneal(progress)
+
+    def _describe(self) -> Metrics:
+        """The episodes since the last call, and where the schedules stand."""
+        new, self._new_episodes = self._new_episodes, []
+        dropped, self._n_dropped = self._n_dropped, 0
+        if dropped:
+            warn(f"{dropped} episodes were dropped: the simulator crashed or gave NaN.")
         if self.cfg.train.return_window is None:
             self.recent_episodes.clear()
-        self.recent_episodes.extend(rollout.episodes)
+        self.recent_episodes.extend(new)
         means = np.mean(self.recent_episodes, 0).tolist() if self.recent_episodes else [None, None]
         return {
             "train/return": means[0],
             **({"train/success": means[1]} if self.cfg.env.success_key else {}),
-            "train/episodes": len(rollout.episodes),
-            "rollout_mb": rollout.megabytes,
-            "explained_variance": explained,
+            "train/episodes": len(new),
+            "train/dropped_episodes": dropped,
             "actor_lr": self.actor_optimizer.param_groups[0]["lr"],
             "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
             "clip_range": self.objective.clip_ranges[-1].item(),
@@ -195,18 +240,27 @@ class TrainPPOAgent(TrainAgent):
         )
 
     def state_dict(self) -> dict[str, Any]:
-        parts = (
-            "critic actor_optimizer critic_optimizer actor_lr_scheduler critic_lr_scheduler "
-            "reward_scaler objective collector"
-        )
         return {
             **super().state_dict(),
-            **{name: getattr(self, name).state_dict() for name in parts.split()},
+            **{name: getattr(self, name).state_dict() for name in _OPTIMIZERS + _PARTS},
             "base_policy": self.base_policy and self.base_policy.state_dict(),
             "base_score": self.base_score,
             "recent_episodes": list(self.recent_episodes),
             "generator": self.generator.get_state(),
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for name in _OPTIMIZERS:
+            restore_moments(getattr(self, name), state[name])
+        for name in _PARTS:
+            getattr(self, name).load_state_dict(state[name])
+        if self.base_policy:
+            self.base_policy.load_state_dict(state["base_policy"])
+        self.base_score = state["base_score"]
+        self.recent_episodes.extend(state["recent_episodes"])
+        restore_generator(self.generator, state["generator"])
+        self._anneal(self.actor_lr_scheduler.progress)
 
     def finish(self) -> dict[str, Any]:
         train, final = self.cfg.train, self.final_score()

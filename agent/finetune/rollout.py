@@ -9,10 +9,14 @@ from torch import Tensor
 
 from ...model.network.encoder import Observations
 from ...model.policy.base import Policy
-from ...util.errors import UserError
-from ...util.seeding import derive_seed, generator
+from ...util.console import warn
+from ...util.errors import RunError
+from ...util.seeding import derive_seed, generator, restore_generator
 from ...util.stopwatch import Stopwatch
-from ..env.base import Arrays, VectorEnv
+from ..env.base import Arrays, VectorEnv, finite_rows
+from .episode_log import EpisodeLog
+
+_MOST_LOSSES = 5
 
 
 @dataclass
@@ -30,6 +34,7 @@ class Rollout:
     reward: np.ndarray  # [T, E]
     terminated: np.ndarray  # [T, E]
     ended: np.ndarray  # [T, E]: terminated, or stopped by the time limit
+    void: np.ndarray  # [T, E]: a crash or NaN hid the outcome. They also count as terminated.
     # Where no later row shows what came next: at time limits, and at the rollout's end.
     cut_rows: np.ndarray  # [C]
     cut_obs: Observations  # [C, To, ...]
@@ -61,13 +66,34 @@ class Collector:
         self._noise = generator(seed, "exploration", policy.device)
         self._episodes_started = 0
         self._return, self._success = np.zeros(n_envs), np.zeros(n_envs, bool)
-        self._obs = self._reset(self._ids)
+        self._losses = np.zeros(n_envs, np.int64)  # episodes lost in a row
+        self._log = EpisodeLog(n_envs)
+        self._obs = self._begin(self._ids)
 
-    def _reset(self, ids: np.ndarray) -> Arrays:
+    def _begin(self, ids: np.ndarray) -> Arrays:
         numbers = range(self._episodes_started, self._episodes_started + len(ids))
+        seeds = [derive_seed(self._seed, "training", number) for number in numbers]
         self._episodes_started += len(ids)
         self._return[ids], self._success[ids] = 0.0, False
-        return self.envs.reset(ids, [derive_seed(self._seed, "training", n) for n in numbers])
+        self._log.begin(ids, seeds)
+        obs = self.envs.reset(ids, seeds)
+        if (bad := ~finite_rows(obs)).any():
+            self._lose(ids[bad])
+            for name, first in self._begin(ids[bad]).items():
+                obs[name][bad] = first
+        return obs
+
+    def _restart(self, ids: np.ndarray) -> None:
+        for name, first in self._begin(ids).items():
+            self._obs[name][ids] = first
+
+    def _lose(self, ids: np.ndarray) -> None:
+        self._losses[ids] += 1
+        if self._losses.max() >= _MOST_LOSSES:
+            raise RunError(
+                f"One environment lost {_MOST_LOSSES} episodes in a row to NaN or infinity, in an "
+                "observation or a reward, or to a crash. None reached the weights. Fix the task."
+            )
 
     def _tensors(self, obs: Arrays) -> Observations:
         return {name: torch.from_numpy(array).to(self.policy.device) for name, array in obs.items()}
@@ -78,7 +104,7 @@ class Collector:
         kept = [name for name in self._obs if name not in pictures]
         storage = _Storage(n_steps)
         reward = np.zeros((n_steps, n_envs))
-        terminated, ended = np.zeros((2, n_steps, n_envs), bool)
+        terminated, ended, void = np.zeros((3, n_steps, n_envs), bool)
         cut_rows, cut_obs, env_steps = [], [], 0
         episodes: list[tuple[float, bool]] = []
         for t in range(n_steps):
@@ -92,10 +118,15 @@ class Collector:
             watch.lap("sampling")
 
             chunk = self.envs.step(self._ids, actions)
-            reward[t], terminated[t] = chunk.reward, chunk.terminated
-            ended[t] = chunk.terminated | chunk.truncated
+            self._log.add(actions)
+            void[t] = chunk.void()
+            reward[t], terminated[t] = (
+                np.where(void[t], 0, chunk.reward),
+                chunk.terminated | void[t],
+            )
+            ended[t] = terminated[t] | chunk.truncated
             env_steps += int(chunk.steps.sum())
-            self._return += chunk.reward
+            self._return += reward[t]
             self._success |= chunk.success
             self._obs, over, last = chunk.obs, ended[t].nonzero()[0], t == n_steps - 1
             if last or len(over):
@@ -103,17 +134,12 @@ class Collector:
                 cut_rows.append(t * n_envs + cut)
                 cut_obs.append({name: array[cut] for name, array in chunk.obs.items()})
             if len(over):
-                episodes += zip(
-                    self._return[over].tolist(), self._success[over].tolist(), strict=True
-                )
-                for name, first in self._reset(over).items():
-                    self._obs[name][over] = first
+                episodes += self._count_ends(over, void[t, over])
+                self._restart(over)
             watch.lap("simulator")
 
         columns = storage.rows()
         features, trace, log_prob, *params = columns[len(kept) :]
-        if not (np.isfinite(reward).all() and features.isfinite().all()):
-            raise UserError("The simulator gave NaN or infinity as an observation or a reward.")
         final = {name: np.concatenate([part[name] for part in cut_obs]) for name in self._obs}
         return Rollout(
             dict(zip(kept, columns, strict=False)),
@@ -124,14 +150,40 @@ class Collector:
             reward,
             terminated,
             ended,
+            void,
             np.concatenate(cut_rows),
             self._tensors(final),
             env_steps,
             episodes,
         )
 
+    def _count_ends(self, ids: np.ndarray, lost: np.ndarray) -> list[tuple[float, bool]]:
+        whole = ids[~lost]
+        self._losses[whole] = 0
+        if lost.any():
+            self._lose(ids[lost])
+        return list(zip(self._return[whole].tolist(), self._success[whole].tolist(), strict=True))
+
     def state_dict(self) -> dict[str, Any]:
-        return {"noise": self._noise.get_state(), "episodes_started": self._episodes_started}
+        return {
+            "noise": self._noise.get_state(),
+            "episodes_started": self._episodes_started,
+            "return": self._return.tolist(),
+            "success": self._success.tolist(),
+            "episodes": self._log.state_dict(self._obs),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        restore_generator(self._noise, state["noise"])
+        self._episodes_started = state["episodes_started"]
+        self._return[:], self._success[:] = state["return"], state["success"]
+        self._obs, astray = self._log.replay(state["episodes"], self.envs)
+        if len(astray):
+            warn(
+                f"{len(astray)} of {len(self._ids)} episodes restart: the simulator did not "
+                "repeat them from their seeds and actions."
+            )
+            self._restart(astray)
 
 
 class _Storage:

@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from ..model.critic import private_spaces
+from ..model.network.encoder import Observations
 from ..model.policy.base import Policy
 from ..model.policy.build import build_policy
 from ..model.spaces import Spaces
+from ..model.transforms import Transforms, transforms_for
 from ..util.errors import UserError
 from ..util.seeding import seeded_init
 from .config.common import TrainConfig
@@ -17,49 +21,65 @@ from .env.make import describe_env
 
 
 def policy_for_task(cfg: TrainConfig, task: Spaces) -> Policy:
-    policy = _build(cfg, _seen_by_actor(cfg, task))
+    policy = _build(cfg, _seen_by_actor(cfg, task, task))
     if task.action_low is not None:
         _scale_by_bounds(policy, task)
     return policy
 
 
-def policy_for_data(cfg: PretrainConfig, episodes: Episodes) -> Policy:
+def policy_for_data(cfg: PretrainConfig, episodes: Episodes, task: Spaces | None = None) -> Policy:
     """Scaled by the data's range, and checked against the task if there is one."""
-    task = describe_env(cfg.env) if cfg.env.name else None
-    spaces = _seen_by_actor(
-        cfg, episodes.spaces(task.n_choices is not None if task else cfg.policy.discrete)
-    )
+    task = task or (describe_env(cfg.env) if cfg.env.name else None)
+    data = episodes.spaces(task.n_choices is not None if task else cfg.policy.discrete)
+    spaces = _seen_by_actor(cfg, data, task or data)
     if task:
         spaces.check_fits(task, f"The dataset {cfg.dataset.path}", str(cfg.env.name))
         private_spaces(task, cfg.critic)  # refused now, if at all, and not after pretraining
-        spaces = replace(task, obs=spaces.obs, images=spaces.images)
+        spaces = replace(task, obs=spaces.obs, images=spaces.images, transforms=spaces.transforms)
     policy = _build(cfg, spaces)
-    if keys := policy.encoder.state_keys:
-        state = policy.encoder.state({k: torch.from_numpy(episodes.obs[k])[None] for k in keys})[0]
+    obs = {k: torch.from_numpy(episodes.obs[k])[:, None] for k in policy.encoder.state_keys}
+    if obs:
         # A dimension that was constant in the data must not explode when it moves a little.
-        policy.encoder.scaler.fit_range(*state.aminmax(dim=0), constant_radius=1.0)
+        low, high = policy.encoder.state(obs)[:, 0].aminmax(dim=0)
+        policy.encoder.scaler.fit_range(low, high, constant_radius=1.0)
     if cfg.dataset.action_scaling == "bounds":
-        if spaces.action_low is None:
+        if not np.isfinite([spaces.action_low or [np.inf], spaces.action_high or [np.inf]]).all():
             raise UserError(
-                "dataset.action_scaling=bounds needs a task whose actions have bounds. "
+                "dataset.action_scaling=bounds needs a task whose actions all have bounds. "
                 "Add one with task=, or use dataset.action_scaling=data."
             )
         _scale_by_bounds(policy, spaces)
     elif spaces.n_choices is None:
-        low, high = torch.from_numpy(episodes.actions).float().aminmax(dim=0)
         # An action that was constant stays where it was.
-        policy.action_scaler.fit_range(low, high, constant_radius=1e-6)
+        policy.action_scaler.fit_range(*_action_range(policy, episodes, obs), constant_radius=1e-6)
     return policy
 
 
-def _seen_by_actor(cfg: TrainConfig, spaces: Spaces) -> Spaces:
-    keys = cfg.policy.obs_keys or [name for name in spaces.obs if name not in cfg.critic.obs_keys]
+def _action_range(policy: Policy, episodes: Episodes, obs: Observations) -> tuple[Tensor, Tensor]:
+    """The least and greatest of each dimension, over every chunk as the policy will learn it."""
+    actions, origin = torch.from_numpy(episodes.actions).float(), policy.encoder.transforms.origin(obs)
+    if origin is None:
+        return actions.aminmax(dim=0)
+    rows = np.arange(len(actions))
+    last = (episodes.lengths.cumsum() - 1).repeat(episodes.lengths)
+    extremes = [
+        extreme
+        for ahead in range(policy.settings.horizon_steps)
+        for extreme in (actions[np.minimum(rows + ahead, last)] - origin[:, 0]).aminmax(dim=0)
+    ]
+    return torch.stack(extremes).aminmax(dim=0)
+
+
+def _seen_by_actor(cfg: TrainConfig, offered: Spaces, task: Spaces) -> Spaces:
+    keys = cfg.policy.obs_keys or [name for name in offered.obs if name not in cfg.critic.obs_keys]
     if not keys:
         raise UserError(
             f"critic.obs_keys={cfg.critic.obs_keys} leaves the actor nothing to see. "
             "Name its keys in policy.obs_keys."
         )
-    return spaces.select(keys, "policy.obs_keys")
+    seen = offered.select(keys, "policy.obs_keys")
+    Transforms(replace(task, transforms=cfg.env.transforms))  # a mistyped key is not an unseen one
+    return replace(seen, transforms=transforms_for(cfg.env.transforms, seen))
 
 
 def _build(cfg: TrainConfig, spaces: Spaces) -> Policy:
@@ -68,5 +88,9 @@ def _build(cfg: TrainConfig, spaces: Spaces) -> Policy:
 
 
 def _scale_by_bounds(policy: Policy, spaces: Spaces) -> None:
-    low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
-    policy.action_scaler.fit_range(low.float(), high.float(), constant_radius=1e-6)
+    """A dimension that lacks a bound keeps its units. A relative one is centred on no motion."""
+    low, high = torch.tensor(spaces.action_low).float(), torch.tensor(spaces.action_high).float()
+    bounded = (high - low).isfinite()
+    low, high = low.where(bounded, -1.0), high.where(bounded, 1.0)
+    centre = (low + high) / 2 * torch.tensor(policy.encoder.transforms.relative)
+    policy.action_scaler.fit_range(low - centre, high - centre, constant_radius=1e-6)

@@ -8,18 +8,17 @@ from ..model.policy.base import Policy
 from ..model.policy.build import pack_policy, unpack_policy
 from ..model.settings import Architecture
 from ..model.spaces import Spaces
+from ..model.transforms import transforms_for
 from ..util.checkpoint import read_checkpoint, write_checkpoint
+from ..util.console import warn
 from ..util.errors import UserError, first_line
 from ..util.seeding import seeded_init
 from .config.common import PolicyJobConfig
-from .config.env import EnvConfig
-
-# What the task is, as opposed to how many copies one run steps.
-_TASK_KEYS = ("task", "name", "kwargs", "wrappers", "max_episode_steps", "success_key")
+from .config.env import TASK_KEYS, EnvConfig
 
 
 def save_policy(path: Path, policy: Policy, env: EnvConfig, **extra: Any) -> None:
-    task = {name: asdict(env)[name] for name in _TASK_KEYS} if env.name else None
+    task = {name: asdict(env)[name] for name in TASK_KEYS} if env.name else None
     write_checkpoint(path, {"policy": pack_policy(policy), "env": task, **extra})
 
 
@@ -38,6 +37,10 @@ def read_policy(path: str | Path, architecture: Architecture | None = None) -> P
 def read_policy_for_task(path: str, cfg: PolicyJobConfig, task: Spaces) -> Policy:
     policy = read_policy(path, cfg)
     policy.spaces.check_fits(task, f"The policy {path}", str(cfg.env.name))
+    if (asked := transforms_for(cfg.env.transforms, policy.spaces)) and (
+        asked != policy.spaces.transforms
+    ):
+        warn(f"env.transforms has no effect: {path} keeps its own, {policy.spaces.transforms}.")
     # Data alone knows none of these, and a deployed policy must act as it did in the task.
     learned = ("action_shape", "action_low", "action_high", "one_hot")
     policy.spaces = replace(policy.spaces, **{name: getattr(task, name) for name in learned})

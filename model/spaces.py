@@ -1,6 +1,7 @@
 """What a policy sees and does, in terms that environments, datasets and checkpoints share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..util.errors import UserError
@@ -14,8 +15,10 @@ class Spaces:
     # For each discrete key, the first value and the count of each of its one-hot parts.
     one_hot: dict[str, list[list[int]]] = field(default_factory=dict)
     n_choices: list[int] | None = None  # per action dimension, if actions are discrete
-    action_low: list[float] | None = None  # None where unknown or unbounded
+    # None if unknown or wholly unbounded. An unbounded side of one dimension is infinite.
+    action_low: list[float] | None = None
     action_high: list[float] | None = None
+    transforms: list[str] = field(default_factory=list)  # a policy's; see `Transforms`
 
     @property
     def action_dim(self) -> int:
@@ -56,3 +59,7 @@ class Spaces:
 
 def is_image(shape: tuple[int, ...], dtype: object) -> bool:
     return len(shape) == 3 and dtype == "uint8"
+
+
+def channels_first(shape: Sequence[int]) -> bool:
+    return shape[0] <= 4 < shape[2]

@@ -2,10 +2,13 @@
 
 import json
 import re
+from dataclasses import asdict
 from typing import Any
 
-from .compose import shipped_options
-from .env import EnvConfig
+import yaml
+
+from .compose import CONFIG_FOLDER, shipped_options
+from .env import TASK_KEYS, EnvConfig
 
 
 def as_override(value: Any) -> str:
@@ -23,6 +26,12 @@ def as_override(value: Any) -> str:
 def task_overrides(env: EnvConfig) -> list[str]:
     """What it takes to name this task again."""
     task = env.task if env.task in shipped_options("task") else "gym"
-    names = ["kwargs", "wrappers", "max_episode_steps", "success_key"]
-    given = [name for name in (["name", *names] if task == "gym" else names) if getattr(env, name)]
-    return [f"task={task}", *(f"env.{name}={as_override(getattr(env, name))}" for name in given)]
+    shipped = {**asdict(EnvConfig()), **_task_file(str(task))}
+    # A `_target_` is its own name.
+    values = {**asdict(env), "task": task, **({"name": None} if env._target_ else {})}
+    changed = [name for name in TASK_KEYS if values[name] != shipped[name]]
+    return [f"task={task}", *(f"env.{name}={as_override(values[name])}" for name in changed)]
+
+
+def _task_file(task: str) -> dict[str, Any]:
+    return dict(yaml.safe_load((CONFIG_FOLDER / "task" / f"{task}.yaml").read_text()))

@@ -39,10 +39,8 @@ _TASKS = {
 def serves(cfg: EnvConfig, spec: EnvSpec) -> bool:
     """Only the stock tasks: any keyword or wrapper could change what `_TASKS` assumes."""
     stock = str(spec.entry_point).startswith("gymnasium.envs.mujoco.") and spec.id in _TASKS
-    changed = (
-        cfg.kwargs or cfg.wrappers or cfg.success_key or spec.kwargs or spec.additional_wrappers
-    )
-    return stock and not changed
+    ours = cfg.kwargs or cfg.wrappers or cfg.success_key or cfg.obs_map
+    return stock and not (ours or spec.kwargs or spec.additional_wrappers)
 
 
 class LocomotionEnvs:

@@ -1,23 +1,32 @@
 """Making one gymnasium environment from the config."""
 
 import contextlib
+import copy
+import functools
 import importlib
+import inspect
 import io
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from ...model.spaces import Spaces
 from ...util.errors import UserError, first_line
 from ...util.imports import import_class, import_extra
-from ..config.env import EnvConfig
-from .spaces import describe
+from ..config.env import TASK_KEYS, EnvConfig
+from .adapters import ADAPTERS
+from .mapping import KeyMap, cameras_of, needs_render
+from .unbatch import Unbatched
 
-_EXTRAS = {"gymnasium_robotics": "adroit"}
+_EXTRAS = {"gymnasium_robotics": "adroit", "gym_pusht": "pusht", "metaworld": "metaworld"}
 # The ways in which environments and wrappers object to their arguments.
 _REFUSALS = (gymnasium.error.Error, ImportError, TypeError, ValueError, OSError, AssertionError)
 _MOST_PROBE_STEPS = 10_000
+
+_described: dict[str, Spaces] = {}
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -28,28 +37,109 @@ def find_spec(name: str) -> EnvSpec:
                 import_extra(module, _EXTRAS[module])
         elif module:
             importlib.import_module(module)
-        return gymnasium.spec(env_id)
-    except (gymnasium.error.Error, ImportError) as error:
+        return ADAPTERS.get(env_id) or gymnasium.spec(env_id)
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        if isinstance(error, UserError):
+            raise
         raise UserError(
             f"Cannot find env.name={name}: {first_line(error)}. Give a versioned gymnasium id, "
-            "as module:ID if a module of yours registers it."
+            "as module:ID if a module of yours registers it, or a class as env._target_."
         ) from error
 
 
-def make_env(cfg: EnvConfig, spec: EnvSpec) -> gymnasium.Env[Any, Any]:
-    """`spec` is passed in so that a worker can make an id that only its parent registered."""
+def task_spec(cfg: EnvConfig) -> EnvSpec:
+    """How the task is made. A natively vectorised one has only a `vector_entry_point`."""
+    if cfg._target_ is None:
+        assert cfg.name is not None
+        return find_spec(cfg.name)
+    target = _import_target(cfg._target_)
+    if isinstance(target, type) and not issubclass(target, gymnasium.Env | VectorEnv):
+        raise UserError(f"env._target_: {cfg._target_!r} must be a subclass of gymnasium.Env.")
+    if cfg.vectorized or (isinstance(target, type) and issubclass(target, VectorEnv)):
+        return EnvSpec("Target-v0", vector_entry_point=target)
+    return EnvSpec("Target-v0", target)
+
+
+def _import_target(path: str) -> Any:
+    module, _, name = path.rpartition(".")
     try:
-        env = gymnasium.make(
-            spec, max_episode_steps=cfg.max_episode_steps, disable_env_checker=True, **cfg.kwargs
+        target = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UserError(
+            f"env._target_: cannot import {path!r} ({first_line(error)}). Give it as module.name, "
+            "with the module installed, in the current folder or on PYTHONPATH."
+        ) from error
+    if not callable(target):
+        raise UserError(f"env._target_: {path!r} is neither a class nor a function.")
+    return target
+
+
+def refuse_function(path: str) -> None:
+    """A checkpoint that could name any function and its arguments could run anything."""
+    if not isinstance(_import_target(path), type):
+        raise UserError(
+            f"The checkpoint's environment is made by the function {path}, and a checkpoint may "
+            f"only name classes. If you trust it and its env.kwargs, add env._target_={path}"
         )
+
+
+def is_native(cfg: EnvConfig, spec: EnvSpec) -> bool:
+    return cfg.vectorized or spec.entry_point is None
+
+
+def make_env(cfg: EnvConfig, spec: EnvSpec, frames: bool = False) -> gymnasium.Env[Any, Any]:
+    """`spec` is passed in so that a worker can make an id that only its parent registered.
+
+    With `frames`, `render_frame` can draw it.
+    """
+    if is_native(cfg, spec):
+        return Unbatched(make_native(cfg, spec, 1, frames), cfg.max_episode_steps)
+    with _making(cfg):
+        kwargs = _kwargs(cfg, spec.entry_point, frames or needs_render(cfg.obs_map))
+        env = gymnasium.make(
+            spec, max_episode_steps=cfg.max_episode_steps, disable_env_checker=True, **kwargs
+        )
+    return _wrap(env, cfg, gymnasium.Wrapper)
+
+
+def make_native(cfg: EnvConfig, spec: EnvSpec, n_envs: int, frames: bool = False) -> Any:
+    with _making(cfg):
+        if spec.vector_entry_point is None:
+            raise ValueError("env.vectorized is set, but its id has no vector_entry_point")
+        kwargs = _kwargs(cfg, spec.vector_entry_point, frames)
+        envs = gymnasium.make_vec(spec, n_envs, "vector_entry_point", **kwargs)
+        if not isinstance(envs, VectorEnv) or envs.num_envs != n_envs:
+            raise ValueError(f"it gave {envs}, not a gymnasium VectorEnv of num_envs={n_envs}")
+    return _wrap(envs, cfg, VectorWrapper)
+
+
+@contextlib.contextmanager
+def _making(cfg: EnvConfig) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
     except _REFUSALS as error:
         raise UserError(
             f"Cannot make {cfg.name} with env.kwargs={cfg.kwargs}: {first_line(error)}."
         ) from error
+
+
+def _kwargs(cfg: EnvConfig, entry_point: Any, frames: bool) -> dict[str, Any]:
+    kwargs = copy.deepcopy(cfg.kwargs)
+    if frames:
+        creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        takes = inspect.signature(creator).parameters.values()
+        if any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in takes):
+            kwargs["render_mode"] = "rgb_array"
+    return kwargs
+
+
+def _wrap(env: Any, cfg: EnvConfig, base: type) -> Any:
     for wrapper in cfg.wrappers:
         arguments = dict(wrapper) if isinstance(wrapper, dict) else {"_target_": wrapper}
         target = arguments.pop("_target_")
-        wrap = import_class(target, gymnasium.Wrapper, "env.wrappers")
+        wrap = import_class(target, base, "env.wrappers")
         try:
             env = wrap(env, **arguments)
         except _REFUSALS as error:
@@ -58,12 +148,19 @@ def make_env(cfg: EnvConfig, spec: EnvSpec) -> gymnasium.Env[Any, Any]:
 
 
 def describe_env(cfg: EnvConfig) -> Spaces:
-    assert cfg.name is not None
-    with contextlib.closing(make_env(cfg, find_spec(cfg.name))) as env:
-        spaces = describe(env.observation_space, env.action_space)
-        if cfg.success_key is not None:
-            _check_success_key(env, cfg)
-        return spaces
+    """The task's spaces, under the dataset's keys. A task is built for this once per process."""
+    spec = task_spec(cfg)
+    task = repr([spec, *(getattr(cfg, name) for name in TASK_KEYS)])
+    if task not in _described:
+        with contextlib.closing(make_env(cfg, spec)) as env:
+            keys = KeyMap(cfg.obs_map, env.observation_space, cameras_of(env))
+            if keys.drawn:
+                env.reset(seed=0)
+            spaces = keys.describe(env.action_space)
+            if cfg.success_key is not None:
+                _check_success_key(env, cfg)
+        _described[task] = spaces
+    return copy.deepcopy(_described[task])
 
 
 def _check_success_key(env: gymnasium.Env[Any, Any], cfg: EnvConfig) -> None:

@@ -85,9 +85,12 @@ def describe(observation_space: spaces.Space[Any], action_space: Any) -> Spaces:
             f"The action space {action_space} is not supported. "
             "Use env.wrappers to turn it into a Box, Discrete or MultiDiscrete."
         )
-    elif action_space.is_bounded() and np.abs([action_space.low, action_space.high]).max() < 1e30:
-        actions["action_low"] = action_space.low.ravel().tolist()
-        actions["action_high"] = action_space.high.ravel().tolist()
+    else:
+        bounds = np.array([action_space.low.ravel(), action_space.high.ravel()], np.float64)
+        unbounded = np.abs(bounds) > 1e30  # the largest float often stands for infinity
+        bounds[unbounded] *= np.inf
+        if not unbounded.all():
+            actions["action_low"], actions["action_high"] = bounds.tolist()
     shape = list(action_space.shape or ())
     return Spaces(reader.shapes(), shape, reader.images(), reader.one_hot(), **actions)
 

@@ -1,15 +1,18 @@
 """Choosing how to step a task. Every choice gives the same episodes."""
 
 import time
+from contextlib import closing
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ..config.env import EnvConfig
+from .adapters import ADAPTERS
 from .base import VectorEnv, View
 from .local import LocalEnvs
-from .make import find_spec, make_env
+from .make import task_spec
 from .processes import ProcessEnvs
+from .single import SingleEnv
 
 # A round of messages costs about this, so cheaper rounds stay in this process.
 _MESSAGE_SECONDS = 1e-3
@@ -18,30 +21,31 @@ _MESSAGE_SECONDS = 1e-3
 def make_vector_env(
     cfg: EnvConfig, view: View, n_envs: int, chunk_steps: int, n_cores: int
 ) -> VectorEnv:
-    assert cfg.name is not None
-    spec, n_workers = find_spec(cfg.name), cfg.n_workers
+    spec, n_workers = task_spec(cfg), cfg.n_workers
     if n_workers is None:
         if "mujoco" in str(spec.entry_point):
             from . import locomotion
 
             if locomotion.serves(cfg, spec):
                 return locomotion.LocomotionEnvs(cfg, spec, view, n_envs, n_cores)
-        parallel = min(n_cores, n_envs) > 1
-        slow = parallel and _seconds_per_step(cfg, spec) * n_envs * chunk_steps > _MESSAGE_SECONDS
+        slow = min(n_cores, n_envs) > 1 and (
+            spec.id in ADAPTERS  # all are slow, and slow to build for a trial
+            or _seconds_per_step(cfg, spec, view) * n_envs * chunk_steps > _MESSAGE_SECONDS
+        )
         n_workers = n_cores if slow else 0
     if n_workers == 0:
         return LocalEnvs(cfg, spec, view)
     return ProcessEnvs(cfg, spec, view, min(n_workers, n_envs))
 
 
-def _seconds_per_step(cfg: EnvConfig, spec: EnvSpec) -> float:
+def _seconds_per_step(cfg: EnvConfig, spec: EnvSpec, view: View) -> float:
     times = []
-    with make_env(cfg, spec) as env:
-        env.reset(seed=0)
+    with closing(SingleEnv(cfg, view, spec=spec)) as env:
+        env.reset(0)
         env.action_space.seed(0)
         for _ in range(5):
-            action, start = env.action_space.sample(), time.perf_counter()
-            _, _, terminated, truncated, _ = env.step(action)
+            chunk, start = np.array([env.action_space.sample()]), time.perf_counter()
+            _, _, terminated, truncated, _ = env.run(chunk)
             times.append(time.perf_counter() - start)
             if terminated or truncated:
                 break

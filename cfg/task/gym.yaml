@@ -1,3 +1,3 @@
 # @package env
-# Any gymnasium id: task=gym env.name=ID
+# Your own environment: task=gym env.name=ID, or task=gym env._target_=module.Class
 task: gym

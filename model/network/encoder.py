@@ -1,6 +1,5 @@
 """From a dict of raw observations to one feature vector."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,8 +7,9 @@ from torch import Tensor, nn
 
 from ..scaling import Scaler
 from ..settings import EncoderSettings
-from ..spaces import Spaces
-from .vision import PretrainedEncoder, SmallCNN, channels_first, random_shift
+from ..spaces import Spaces, channels_first
+from ..transforms import Transforms
+from .vision import PretrainedEncoder, SmallCNN, random_shift
 
 Observations = dict[str, Tensor]  # each [B, To, ...]; float32, or uint8 for pictures
 
@@ -27,7 +27,8 @@ class ObservationEncoder(nn.Module):
         super().__init__()
         self.spaces, self.shift = spaces, settings.shift
         self.state_keys = [name for name in spaces.obs if name not in spaces.images]
-        n_state = sum(math.prod(spaces.obs[name]) for name in self.state_keys)
+        self.transforms = Transforms(spaces)
+        n_state = self.transforms.n_state
         self.scaler = Scaler(n_state)
         self.cameras = nn.ModuleList(
             _camera(spaces.obs[name], settings, blueprint) for name in spaces.images
@@ -44,9 +45,8 @@ class ObservationEncoder(nn.Module):
         return any(parameter.requires_grad for parameter in self.parameters())
 
     def state(self, obs: Observations) -> Tensor:
-        """The low-dimensional keys side by side, in raw units: [B, To, Do]."""
-        parts = [obs[name].reshape(*obs[name].shape[:2], -1) for name in self.state_keys]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+        """The low-dimensional keys, transformed but not scaled: [B, To, Do]."""
+        return self.transforms.state(obs)
 
     def observe(self, obs: Observations) -> None:
         """Update the running scaling from a batch."""

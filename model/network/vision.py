@@ -13,10 +13,6 @@ from ...util.imports import import_extra
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def channels_first(shape: list[int]) -> bool:
-    return shape[0] <= 4 < shape[2]
-
-
 def random_shift(images: Tensor, most: int, generator: torch.Generator) -> Tensor:
     """Move each row of [B, To, H, W, C] by up to `most` pixels, repeating the edge.
 

@@ -123,10 +123,16 @@ class Policy(nn.Module):
 
     def to_raw(self, actions: Tensor, obs: Observations) -> Tensor:
         """Scaled chunks [B, Ta, Da], planned from raw `obs`, in the task's units."""
-        return actions if self.settings.discrete else self.action_scaler.unscale(actions)
+        if self.settings.discrete:
+            return actions
+        raw, origin = self.action_scaler.unscale(actions), self.encoder.transforms.origin(obs)
+        return raw if origin is None else raw + origin
 
     def to_scaled(self, actions: Tensor, obs: Observations) -> Tensor:
-        return actions if self.settings.discrete else self.action_scaler(actions)
+        if self.settings.discrete:
+            return actions
+        origin = self.encoder.transforms.origin(obs)
+        return self.action_scaler(actions if origin is None else actions - origin)
 
     def new_denoiser(self) -> Denoiser:
         network, (horizon, action_dim) = self.architecture.network, self.chunk_shape

@@ -8,6 +8,7 @@ from ...util.schema import parse
 from ..settings import Architecture, GaussianSettings
 from ..spaces import Spaces
 from .base import Policy
+from .bounded import BoundedGaussianPolicy
 from .categorical import CategoricalPolicy
 from .diffusion import DiffusionPolicy
 from .flow import FlowPolicy
@@ -18,6 +19,7 @@ _KINDS: dict[str, type[Policy]] = {
     "diffusion": DiffusionPolicy,
     "flow": FlowPolicy,
     "gaussian": GaussianPolicy,
+    "bounded_gaussian": BoundedGaussianPolicy,
     "gmm": MixturePolicy,
     "categorical": CategoricalPolicy,
 }

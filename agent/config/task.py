@@ -1,0 +1,48 @@
+"""The parts of a task that a checkpoint or a dataset supplies."""
+
+from typing import Any
+
+from ...util.console import warn
+from ...util.errors import UserError
+from .env import TASK_KEYS, EnvConfig
+
+Raw = dict[str, Any]
+
+
+def names_task(env: Raw) -> bool:
+    return bool(env["name"] or env["_target_"])
+
+
+def inherit_task(stored: Raw | None, asked: Raw, typed: set[str]) -> Raw | None:
+    """A checkpoint's task under what the user asked for, or None if they named another."""
+    if not stored or asked["name"] or asked["_target_"] not in (None, stored.get("_target_")):
+        return None
+    if stored.get("_target_") and not asked["_target_"]:
+        from ..env.make import refuse_function
+
+        refuse_function(stored["_target_"])
+    given = {name: asked[name] for name in TASK_KEYS if asked[name] or f"env.{name}" in typed}
+    if given.get("task") == "gym" or not given.get("task"):  # these name no other task
+        given.pop("task", None)
+    kept = {name: stored[name] for name in TASK_KEYS if name in stored}
+    return {**kept, **given, "kwargs": {**stored["kwargs"], **asked["kwargs"]}}
+
+
+def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
+    """Build robosuite as the dataset says. The arguments join `env.kwargs`, and so checkpoints."""
+    if env.name != "policytune/Robosuite-v0" or "env_name" in env.kwargs:
+        return
+    from ..dataset.robomimic import read_env_args
+
+    recorded = read_env_args(dataset_path) if dataset_path else None
+    if not recorded or not isinstance(recorded.get("env_kwargs"), dict):
+        raise UserError(
+            "task=robosuite is built from the env_args of a robomimic file, and there are none. "
+            "Give such a dataset.path, use task=lift, or add env.kwargs.env_name=NAME."
+        )
+    if not str(version := recorded.get("env_version") or "1.4 or older").startswith("1.5"):
+        warn(
+            f"{dataset_path} was recorded with robosuite {version}, whose observations and "
+            "physics differ from those of 1.5. Check it with --config-name=inspect."
+        )
+    env.kwargs = {**recorded["env_kwargs"], "env_name": recorded.get("env_name"), **env.kwargs}

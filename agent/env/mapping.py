@@ -1,0 +1,130 @@
+"""From the simulator's observation to the dataset's keys."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ...model.expressions import Part
+from ...model.spaces import Spaces, channels_first
+from ...util.errors import UserError, suggest
+from ..config.obs_map import Picture, parse_obs_map
+from .render import render_frame
+from .spaces import ObservationReader, describe
+
+RENDER = "render"
+_FLIPS = {None: (), "vertical": (0,), "horizontal": (1,), "both": (0, 1)}
+
+Camera = Callable[[], np.ndarray]
+
+
+def cameras_of(env: gymnasium.Env[Any, Any]) -> dict[str, Camera]:
+    """The pictures that an environment draws only when asked."""
+    own = env.get_wrapper_attr("cameras") if env.has_wrapper_attr("cameras") else {}
+    # Some simulators have other things by this name.
+    own = own if isinstance(own, dict) and all(map(callable, own.values())) else {}
+    return {**own, RENDER: functools.partial(render_frame, env)}
+
+
+def needs_render(obs_map: dict[str, Any]) -> bool:
+    return any(_source(rule) == RENDER for rule in parse_obs_map(obs_map).values())
+
+
+class KeyMap:
+    """Without an `obs_map`, every observation key and camera passes under its own name."""
+
+    def __init__(
+        self, obs_map: dict[str, Any], space: gymnasium.Space[Any], cameras: dict[str, Camera]
+    ) -> None:
+        self._space, self._reader = space, ObservationReader(space)
+        self._cameras = {name: f for name, f in cameras.items() if name not in self._reader.leaves}
+        names = [*self._reader.leaves, *(name for name in self._cameras if name != RENDER)]
+        self._rules = parse_obs_map(obs_map) or {name: [Part(name)] for name in names}
+        self.keys = list(self._rules)
+        # The keys that cost a drawing.
+        self.drawn = {name for name, rule in self._rules.items() if _source(rule) in self._cameras}
+
+    def read(self, observation: Any, name: str) -> np.ndarray:
+        rule = self._rules[name]
+        if isinstance(rule, Picture):
+            return _edit(self._whole(observation, rule.camera), rule)
+        if source := _source(rule):
+            return self._whole(observation, source)
+        parts = [self._whole(observation, part.key).ravel()[part.span] for part in rule]
+        return np.concatenate(parts, dtype=np.float32)
+
+    def _whole(self, observation: Any, source: str) -> np.ndarray:
+        if source in self._cameras:
+            return np.array(self._cameras[source](), np.uint8)
+        return self._reader.read(observation, source)
+
+    def describe(self, action_space: Any) -> Spaces:
+        """Checks every rule. Cameras are tried, so their environment must have been reset."""
+        raw = describe(self._space, action_space)
+        numbers = {name: shape for name, shape in raw.obs.items() if name not in raw.images}
+        obs, images, one_hot = {}, [], {}
+        for name, rule in self._rules.items():
+            where, source = f"env.obs_map.{name}", _source(rule)
+            if source and source not in (known := [*raw.obs, *self._cameras]):
+                raise UserError(
+                    f"{where} names {source!r}, which the simulator does not give. "
+                    f"{suggest(source, known)}"
+                )
+            if source and source not in numbers:
+                shape = raw.obs.get(source) or list(self._whole(None, source).shape)
+                if len(shape) != 3:
+                    raise UserError(f"The camera {source!r} gave shape {shape}, not [H, W, C].")
+                obs[name] = _edited_shape(shape, rule, where) if isinstance(rule, Picture) else shape
+                images.append(name)
+            elif isinstance(rule, Picture):
+                raise UserError(
+                    f"{where}: {source!r} is not a uint8 picture [H, W, C]. Give numbers as "
+                    "key or [key, key[2:4]], or convert it with env.wrappers."
+                )
+            elif source:
+                obs[name] = raw.obs[source]
+                one_hot |= {name: raw.one_hot[source]} if source in raw.one_hot else {}
+            elif pictures := [part.key for part in rule if part.key in (*raw.images, *self._cameras)]:
+                raise UserError(f"{where} cuts or joins {pictures[0]!r}, a picture. Map it alone.")
+            else:
+                obs[name] = [sum(part.size(numbers, where) for part in rule)]
+        return replace(raw, obs=obs, images=images, one_hot=one_hot)
+
+
+def _source(rule: Picture | list[Part]) -> str | None:
+    """The one key that a rule takes whole, if that is all it takes."""
+    if isinstance(rule, Picture):
+        return rule.camera
+    return rule[0].key if rule == [Part(rule[0].key)] else None
+
+
+def _edit(picture: np.ndarray, rule: Picture) -> np.ndarray:
+    """[H, W, C] or [C, H, W] -> [H, W, C]."""
+    if channels_first(picture.shape):
+        picture = picture.transpose(1, 2, 0)
+    picture = np.flip(picture, _FLIPS[rule.flip])
+    if rule.crop:
+        top, left, height, width = rule.crop
+        picture = picture[top : top + height, left : left + width]
+    if rule.resize and list(picture.shape[:2]) != rule.resize:
+        from PIL import Image
+
+        # By channel, since a fourth would be taken for transparency.
+        size, planes = (rule.resize[1], rule.resize[0]), picture.transpose(2, 0, 1)
+        resized = [Image.fromarray(plane).resize(size, Image.Resampling.BOX) for plane in planes]
+        picture = np.stack([np.asarray(plane) for plane in resized], 2)
+    return np.ascontiguousarray(picture)
+
+
+def _edited_shape(shape: list[int], rule: Picture, where: str) -> list[int]:
+    height, width, channels = (*shape[1:], shape[0]) if channels_first(shape) else shape
+    top, left, *size = rule.crop or [0, 0, height, width]
+    if top + size[0] > height or left + size[1] > width:
+        raise UserError(
+            f"{where}.crop={rule.crop} reaches outside the picture, which is {height} high and "
+            f"{width} wide. Give [top, left, height, width] within it."
+        )
+    return [*(rule.resize or size), channels]

@@ -1,0 +1,101 @@
+"""One environment in the dataset's terms, with the history of the episode it is in."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from ...util.errors import UserError
+from ..config.env import EnvConfig
+from .base import Arrays, View
+from .make import make_env, task_spec
+from .mapping import KeyMap, cameras_of
+from .render import render_frame
+from .spaces import to_simulator
+from .start import Start, set_start
+
+# Where a task states no limit, an episode this long is taken to be one that never ends.
+_ENDLESS = 100_000
+
+Outcome = tuple[float, int, bool, bool, bool]  # reward, steps, terminated, truncated, success
+
+
+class SingleEnv:
+    """`view` is every key without history, unless given. `frames` allows `frame()`."""
+
+    def __init__(
+        self,
+        cfg: EnvConfig,
+        view: View | None = None,
+        frames: bool = False,
+        spec: EnvSpec | None = None,
+    ) -> None:
+        env = self.env = make_env(cfg, spec or task_spec(cfg), frames)
+        self._cfg, self.action_space = cfg, env.action_space
+        self._map = KeyMap(cfg.obs_map, env.observation_space, cameras_of(env))
+        self._view = view = view or View(self._map.keys, 1)
+        self._drawn = [name for name in view.keys if name in self._map.drawn]
+        self._given = [name for name in view.keys if name not in self._drawn]
+        self._limit = cfg.max_episode_steps or (env.spec and env.spec.max_episode_steps)
+        self.history: deque[Arrays] = deque(maxlen=view.history)
+        self._length = 0
+
+    def _read(self, observation: Any, keys: list[str]) -> Arrays:
+        return {name: self._map.read(observation, name) for name in keys}
+
+    def _begin(self, observation: Any) -> None:
+        self.history.extend([self._read(observation, self._view.keys)] * self._view.history)
+        self._length = 0
+
+    def reset(self, seed: int) -> None:
+        self._begin(self.env.reset(seed=seed)[0])
+
+    def start_at(self, start: Start) -> bool:
+        """Begin where a recorded episode did, if the simulator can be put there."""
+        observation = set_start(self.env, start)
+        if observation is not None:
+            self._begin(observation)
+        return observation is not None
+
+    def observe(self) -> Arrays:
+        """[To, ...], most recent last."""
+        return {name: np.array([step[name] for step in self.history]) for name in self._view.keys}
+
+    def frame(self) -> np.ndarray:
+        """The scene now, for people: [H, W, 3] uint8."""
+        return render_frame(self.env)
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        """Run raw actions [A, Da], or as many as the episode lasts."""
+        return self.run(to_simulator(actions[None], self.action_space)[0])
+
+    def run(self, chunk: np.ndarray) -> Outcome:
+        """`step`, for actions already in the simulator's shape, type and bounds."""
+        cfg, total, start, succeeded = self._cfg, 0.0, self._length, False
+        last = min(start + len(chunk), self._limit or np.inf)
+        for action in chunk:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            success = bool(cfg.success_key and info.get(cfg.success_key))
+            reward, terminated, success = cfg.judge(
+                float(reward), bool(terminated), bool(truncated), success
+            )
+            self._length += 1
+            total, succeeded, ended = total + reward, succeeded or success, terminated or truncated
+            in_view = ended or self._length > last - self._view.history
+            self.history.append(self._read(observation, self._view.keys if in_view else self._given))
+            if ended:
+                break
+        # An end that came unannounced leaves steps undrawn, for which the last frame stands.
+        for name in self._drawn:
+            for step in self.history:
+                step.setdefault(name, self.history[-1][name])
+        if self._length > _ENDLESS and not self._limit:
+            raise UserError(
+                f"An episode of {cfg.name} has run for {_ENDLESS:,} steps and the task has "
+                "no time limit. Set env.max_episode_steps."
+            )
+        return total, self._length - start, terminated, bool(truncated), succeeded
+
+    def close(self) -> None:
+        self.env.close()

@@ -57,7 +57,10 @@ def policy_for_data(cfg: PretrainConfig, episodes: Episodes, task: Spaces | None
 
 def _action_range(policy: Policy, episodes: Episodes, obs: Observations) -> tuple[Tensor, Tensor]:
     """The least and greatest of each dimension, over every chunk as the policy will learn it."""
-    actions, origin = torch.from_numpy(episodes.actions).float(), policy.encoder.transforms.origin(obs)
+    actions, origin = (
+        torch.from_numpy(episodes.actions).float(),
+        policy.encoder.transforms.origin(obs),
+    )
     if origin is None:
         return actions.aminmax(dim=0)
     rows = np.arange(len(actions))

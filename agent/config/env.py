@@ -55,7 +55,9 @@ class EnvConfig:
             )
         for option in ("success_at_end", "end_on_success", "reward_from_success"):
             if self.name and getattr(self, option) and self.success_key is None:
-                raise UserError(f"{prefix}{option} needs a success signal. Set {prefix}success_key.")
+                raise UserError(
+                    f"{prefix}{option} needs a success signal. Set {prefix}success_key."
+                )
         parse_obs_map(self.obs_map)
         for transform in self.transforms:
             parse_transform(transform)

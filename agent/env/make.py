@@ -2,11 +2,10 @@
 
 import contextlib
 import copy
-import functools
 import importlib
 import inspect
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -19,6 +18,7 @@ from ...util.imports import import_class, import_extra
 from ..config.env import TASK_KEYS, EnvConfig
 from .adapters import ADAPTERS
 from .mapping import KeyMap, cameras_of, needs_render
+from .render import Renderable
 from .unbatch import Unbatched
 
 _EXTRAS = {"gymnasium_robotics": "adroit", "gym_pusht": "pusht", "metaworld": "metaworld"}
@@ -88,10 +88,7 @@ def is_native(cfg: EnvConfig, spec: EnvSpec) -> bool:
 
 
 def make_env(cfg: EnvConfig, spec: EnvSpec, frames: bool = False) -> gymnasium.Env[Any, Any]:
-    """`spec` is passed in so that a worker can make an id that only its parent registered.
-
-    With `frames`, `render_frame` can draw it.
-    """
+    """`spec` is passed in so that a worker can make an id that only its parent registered."""
     if is_native(cfg, spec):
         return Unbatched(make_native(cfg, spec, 1, frames), cfg.max_episode_steps)
     with _making(cfg):
@@ -100,6 +97,11 @@ def make_env(cfg: EnvConfig, spec: EnvSpec, frames: bool = False) -> gymnasium.E
             spec, max_episode_steps=cfg.max_episode_steps, disable_env_checker=True, **kwargs
         )
     return _wrap(env, cfg, gymnasium.Wrapper)
+
+
+def make_renderable_env(cfg: EnvConfig, spec: EnvSpec) -> gymnasium.Env[Any, Any]:
+    """The task, with a `render()` that gives [H, W, 3] uint8 or says why it cannot."""
+    return Renderable(make_env(cfg, spec, frames=True))
 
 
 def make_native(cfg: EnvConfig, spec: EnvSpec, n_envs: int, frames: bool = False) -> Any:

@@ -65,7 +65,8 @@ class KeyMap:
         """Checks every rule. Cameras are tried, so their environment must have been reset."""
         raw = describe(self._space, action_space)
         numbers = {name: shape for name, shape in raw.obs.items() if name not in raw.images}
-        obs, images, one_hot = {}, [], {}
+        obs, images = {}, []
+        one_hot: dict[str, list[list[int]]] = {}
         for name, rule in self._rules.items():
             where, source = f"env.obs_map.{name}", _source(rule)
             if source and source not in (known := [*raw.obs, *self._cameras]):
@@ -77,7 +78,9 @@ class KeyMap:
                 shape = raw.obs.get(source) or list(self._whole(None, source).shape)
                 if len(shape) != 3:
                     raise UserError(f"The camera {source!r} gave shape {shape}, not [H, W, C].")
-                obs[name] = _edited_shape(shape, rule, where) if isinstance(rule, Picture) else shape
+                obs[name] = (
+                    _edited_shape(shape, rule, where) if isinstance(rule, Picture) else shape
+                )
                 images.append(name)
             elif isinstance(rule, Picture):
                 raise UserError(
@@ -87,7 +90,9 @@ class KeyMap:
             elif source:
                 obs[name] = raw.obs[source]
                 one_hot |= {name: raw.one_hot[source]} if source in raw.one_hot else {}
-            elif pictures := [part.key for part in rule if part.key in (*raw.images, *self._cameras)]:
+            elif pictures := [
+                part.key for part in rule if part.key in (*raw.images, *self._cameras)
+            ]:
                 raise UserError(f"{where} cuts or joins {pictures[0]!r}, a picture. Map it alone.")
             else:
                 obs[name] = [sum(part.size(numbers, where) for part in rule)]

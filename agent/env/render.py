@@ -52,8 +52,17 @@ def prepare(renderer: Any) -> None:
         renderer.viewer.make_context_current()
 
 
+class Renderable(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.metadata = {**env.metadata, "render_fps": env.metadata.get("render_fps") or 20}
+
+    def render(self) -> Any:
+        return render_frame(self.env)
+
+
 def render_frame(env: gymnasium.Env[Any, Any]) -> np.ndarray:
-    """[H, W, 3] uint8, from an environment made with `frames=True` and reset."""
+    """[H, W, 3] uint8, from an environment that has been reset."""
     if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
         prepare(renderer)
     name = env.spec.id if env.spec else type(env.unwrapped).__name__

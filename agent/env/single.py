@@ -3,15 +3,13 @@
 from collections import deque
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from ...util.errors import UserError
 from ..config.env import EnvConfig
 from .base import Arrays, View
-from .make import make_env, task_spec
 from .mapping import KeyMap, cameras_of
-from .render import render_frame
 from .spaces import to_simulator
 from .start import Start, set_start
 
@@ -22,17 +20,12 @@ Outcome = tuple[float, int, bool, bool, bool]  # reward, steps, terminated, trun
 
 
 class SingleEnv:
-    """`view` is every key without history, unless given. `frames` allows `frame()`."""
+    """`view` is every key without history, unless given."""
 
     def __init__(
-        self,
-        cfg: EnvConfig,
-        view: View | None = None,
-        frames: bool = False,
-        spec: EnvSpec | None = None,
+        self, env: gymnasium.Env[Any, Any], cfg: EnvConfig, view: View | None = None
     ) -> None:
-        env = self.env = make_env(cfg, spec or task_spec(cfg), frames)
-        self._cfg, self.action_space = cfg, env.action_space
+        self.env, self._cfg, self.action_space = env, cfg, env.action_space
         self._map = KeyMap(cfg.obs_map, env.observation_space, cameras_of(env))
         self._view = view = view or View(self._map.keys, 1)
         self._drawn = [name for name in view.keys if name in self._map.drawn]
@@ -62,10 +55,6 @@ class SingleEnv:
         """[To, ...], most recent last."""
         return {name: np.array([step[name] for step in self.history]) for name in self._view.keys}
 
-    def frame(self) -> np.ndarray:
-        """The scene now, for people: [H, W, 3] uint8."""
-        return render_frame(self.env)
-
     def step(self, actions: np.ndarray) -> Outcome:
         """Run raw actions [A, Da], or as many as the episode lasts."""
         return self.run(to_simulator(actions[None], self.action_space)[0])
@@ -83,7 +72,9 @@ class SingleEnv:
             self._length += 1
             total, succeeded, ended = total + reward, succeeded or success, terminated or truncated
             in_view = ended or self._length > last - self._view.history
-            self.history.append(self._read(observation, self._view.keys if in_view else self._given))
+            self.history.append(
+                self._read(observation, self._view.keys if in_view else self._given)
+            )
             if ended:
                 break
         # An end that came unannounced leaves steps undrawn, for which the last frame stands.

@@ -79,7 +79,9 @@ def _classic(env: Any, start: Start) -> Any:
     state = lone_state(start, {"cartpole": 4, "pendulum": 3}.get(kind, 0))
     if state is None:
         return None
-    env.state = np.array([np.arctan2(state[1], state[0]), state[2]]) if kind == "pendulum" else state
+    env.state = (
+        np.array([np.arctan2(state[1], state[0]), state[2]]) if kind == "pendulum" else state
+    )
     return state.astype(np.float32)
 
 

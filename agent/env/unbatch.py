@@ -3,15 +3,16 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import iterate
 
 
 class Unbatched(gymnasium.Env[Any, Any]):
     def __init__(self, envs: VectorEnv, limit: int | None) -> None:
         self._envs, self._limit, self._length = envs, limit, 0
         self.observation_space = envs.single_observation_space
-        self.action_space = envs.single_action_space
+        self.action_space, self.metadata = envs.single_action_space, envs.metadata
 
     def _only(self, batch: Any) -> Any:
         return next(iterate(self._envs.observation_space, batch))
@@ -21,8 +22,7 @@ class Unbatched(gymnasium.Env[Any, Any]):
         return self._only(self._envs.reset(seed=seed, options=options)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        batch = concatenate(self.action_space, [action], create_empty_array(self.action_space))
-        obs, reward, terminated, truncated, infos = self._envs.step(batch)
+        obs, reward, terminated, truncated, infos = self._envs.step(np.asarray(action)[None])
         self._length += 1
         info = {
             name: value[0] if hasattr(value, "shape") and value.shape else value

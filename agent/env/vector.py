@@ -10,7 +10,7 @@ from ..config.env import EnvConfig
 from .adapters import ADAPTERS
 from .base import VectorEnv, View
 from .local import LocalEnvs
-from .make import task_spec
+from .make import make_env, task_spec
 from .processes import ProcessEnvs
 from .single import SingleEnv
 
@@ -40,7 +40,7 @@ def make_vector_env(
 
 def _seconds_per_step(cfg: EnvConfig, spec: EnvSpec, view: View) -> float:
     times = []
-    with closing(SingleEnv(cfg, view, spec=spec)) as env:
+    with closing(SingleEnv(make_env(cfg, spec), cfg, view)) as env:
         env.reset(0)
         env.action_space.seed(0)
         for _ in range(5):

@@ -6,7 +6,11 @@ ADAPTERS = {
     spec.id: spec
     for spec in (
         EnvSpec("policytune/PushT-v0", f"{__name__}.pusht:PushT", max_episode_steps=300),
-        EnvSpec("policytune/MetaWorld-v0", f"{__name__}.metaworld:MetaWorld", max_episode_steps=500),
-        EnvSpec("policytune/Robosuite-v0", f"{__name__}.robosuite:Robosuite", max_episode_steps=400),
+        EnvSpec(
+            "policytune/MetaWorld-v0", f"{__name__}.metaworld:MetaWorld", max_episode_steps=500
+        ),
+        EnvSpec(
+            "policytune/Robosuite-v0", f"{__name__}.robosuite:Robosuite", max_episode_steps=400
+        ),
     )
 }

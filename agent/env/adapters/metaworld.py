@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.mujoco import MujocoEnv
 
 from ....util.errors import UserError, suggest
 from ....util.imports import import_extra
@@ -37,7 +38,7 @@ class MetaWorld(gymnasium.Env[Any, Any]):
         env.reset_model()
         del env._reset_hand
         env.curr_path_length, env._freeze_rand_vec = 0, True
-        observation, _ = gymnasium.envs.mujoco.MujocoEnv.reset(env)
+        observation, _ = MujocoEnv.reset(env)
         env._prev_obs = observation[:18].copy()
         observation[18:36] = env._prev_obs
         return observation, {}

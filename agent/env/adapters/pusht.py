@@ -1,4 +1,4 @@
-"""gym-pusht's task, with the same physics at a fraction of the cost, and its score as the return."""
+"""gym-pusht's task, with the same physics at less cost, and its score as the return."""
 
 import contextlib
 import io

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from gymnasium.spaces import Box, Dict
 
-from ....util.errors import UserError, first_line, suggest
+from ....util.errors import UserError, suggest
 from ....util.imports import import_extra
 from ..render import prepare
 from ..start import Start
@@ -62,7 +62,8 @@ class Robosuite(gymnasium.Env[Any, Any]):
             if kwargs.get("use_camera_obs")
         }
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.control_freq}
-        self.action_space = Box(*np.float32(self._env.action_spec))
+        low, high = np.array(self._env.action_spec, np.float32)
+        self.action_space = Box(low, high)
         first = self._observe(self._env.reset())
         shapes = {name: np.shape(value) for name, value in first.items()}
         self.observation_space = Dict(

@@ -17,7 +17,6 @@ from ..util.seeding import seeded_init
 from .config.common import TrainConfig
 from .config.pretrain import PretrainConfig
 from .dataset.episodes import Episodes
-from .env.make import describe_env
 
 
 def policy_for_task(cfg: TrainConfig, task: Spaces) -> Policy:
@@ -27,9 +26,8 @@ def policy_for_task(cfg: TrainConfig, task: Spaces) -> Policy:
     return policy
 
 
-def policy_for_data(cfg: PretrainConfig, episodes: Episodes, task: Spaces | None = None) -> Policy:
+def policy_for_data(cfg: PretrainConfig, episodes: Episodes, task: Spaces | None) -> Policy:
     """Scaled by the data's range, and checked against the task if there is one."""
-    task = task or (describe_env(cfg.env) if cfg.env.name else None)
     data = episodes.spaces(task.n_choices is not None if task else cfg.policy.discrete)
     spaces = _seen_by_actor(cfg, data, task or data)
     if task:

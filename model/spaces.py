@@ -38,7 +38,8 @@ class Spaces:
         """Refuse data or a policy, named by `what`, that cannot act in the task."""
         if problem := self._mismatch(task):
             raise UserError(
-                f"{what} does not fit {task_name}: {problem}. Choose the task it was made for."
+                f"{what} does not fit {task_name}: {problem}. Choose the task it was made for, "
+                "or match the keys with env.obs_map: --config-name=inspect drafts a task file."
             )
 
     def _mismatch(self, task: "Spaces") -> str | None:

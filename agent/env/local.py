@@ -24,7 +24,9 @@ class LocalEnvs:
     def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
         for index, seed in zip(ids.tolist(), seeds, strict=True):
             if index not in self._envs:
-                self._envs[index] = SingleEnv(self._make(self._cfg, self._spec), self._cfg, self._view)
+                self._envs[index] = SingleEnv(
+                    self._make(self._cfg, self._spec), self._cfg, self._view
+                )
             self._envs[index].reset(seed)
         return self._observe([self._envs[index] for index in ids.tolist()])
 

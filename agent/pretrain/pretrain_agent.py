@@ -41,7 +41,7 @@ class PretrainAgent(TrainAgent):
                 raise UserError(source.objection)
             task = describe_env(cfg.env) if cfg.env.name else None
             episodes = load(source, cfg.dataset, cfg.policy.obs_keys, task)
-            self.learner = policy_for_data(cfg, episodes)
+            self.learner = policy_for_data(cfg, episodes, task)
             # Last, since it may take minutes and the rest may yet be refused.
             seen = {name: episodes.obs[name] for name in self.learner.spaces.obs}
             episodes = decode_pictures(replace(episodes, obs=seen), cfg.dataset.cache_dir)

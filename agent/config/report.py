@@ -8,4 +8,5 @@ from .common import JobConfig
 
 @dataclass
 class ReportConfig(JobConfig):
-    runs: str | None = key(None, "A folder of runs.")
+    runs: str | None = key(None, "A folder of runs, searched at every depth.")
+    pool: list[str] = key([], "Settings that, like `seed`, may differ between pooled runs.")

@@ -13,7 +13,7 @@ _SMALL_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
 
 def make_score(returns: np.ndarray, successes: np.ndarray | None) -> Score:
     n, mean = len(returns), float(returns.mean())
-    margin = _student_t(n - 1) * float(returns.std(ddof=1)) / math.sqrt(n) if n > 1 else 0.0
+    margin = float(mean_margin(returns))
     success = None if successes is None else float(successes.mean())
     return {
         "return": mean,
@@ -22,6 +22,13 @@ def make_score(returns: np.ndarray, successes: np.ndarray | None) -> Score:
         "success_ci": None if success is None else _wilson(success, n),
         "episodes": n,
     }
+
+
+def mean_margin(samples: np.ndarray) -> np.ndarray:
+    """[n, ...] -> [...]: half the width of Student's 95% interval for the mean; 0 if n is 1."""
+    if (n := len(samples)) == 1:
+        return np.zeros(samples.shape[1:])
+    return _student_t(n - 1) * samples.std(0, ddof=1) / math.sqrt(n)
 
 
 def _student_t(df: int) -> float:

@@ -1,0 +1,1 @@
+"""Comparing a folder of runs. Nothing here needs torch."""

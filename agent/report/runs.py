@@ -1,0 +1,123 @@
+"""Finding runs, and reading them in whatever state they were left."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...util.console import warn
+from ..eval.score import Score
+from ..run_folder import FORMAT_VERSION
+
+FINISHED, UNFINISHED, FAILED = "finished", "unfinished", "failed"
+
+_NOTHING_TO_COMPARE = ("collect", "export", "import_dppo", "inspect", "report")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class Run:
+    name: str
+    status: str
+    config: dict[str, Any]  # flat, by dotted key; empty if the job was refused before it began
+    result: dict[str, Any]
+    error: str = ""
+    rows: list[dict[str, float]] = field(default_factory=list)
+
+    def score(self, which: str) -> Score | None:
+        """`base` or `final`. An eval job's whole result is its final score."""
+        whole = which == "final" and self.config.get("job") == "eval"
+        score = self.result if whole else self.result.get(which)
+        return score if isinstance(score, dict) and _is_number(score.get("return")) else None
+
+    def latest(self, name: str) -> float | None:
+        return next((row[name] for row in reversed(self.rows) if name in row), None)
+
+
+def find_runs(root: Path, metrics: set[str]) -> list[Run]:
+    """Every run at or below `root`. Of each row of its log, only `metrics` are kept."""
+    runs = []
+    for folder in _folders(root, set()):
+        name = root.resolve().name if folder == root else folder.relative_to(root).as_posix()
+        try:
+            if run := _read_run(folder, name, metrics):
+                runs.append(run)
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            warn(f"Left out {str(folder)!r}: {' '.join(str(error).split())}")
+    return runs
+
+
+def _folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, since they are how people gather runs to compare."""
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    yield folder
+    _, children, files = next(os.walk(folder), ("", [], []))
+    for name in sorted(children, key=lambda name: name.zfill(20) if name.isdigit() else name):
+        if not name.startswith(".") and not (name == "wandb" and "config.yaml" in files):
+            yield from _folders(folder / name, seen)
+
+
+def _read_run(folder: Path, name: str, metrics: set[str]) -> Run | None:
+    config = _read_config(folder)
+    if not (config or (folder / "failure.json").exists()):
+        return None
+    if config.get("job") in _NOTHING_TO_COMPARE:
+        return None
+    result = _read_object(folder / "result.json")
+    run = Run(name, FINISHED if result else UNFINISHED, config, result)
+    if not result and (folder / "failure.json").exists():
+        failure = _read_object(folder / "failure.json")
+        run.status, run.error = FAILED, str(failure.get("error", ""))
+        if not config and isinstance(overrides := failure.get("overrides"), list):
+            run.error += f" (It was given: {' '.join(map(str, overrides))})"
+    if (log := folder / "metrics.jsonl").exists():
+        with log.open("rb") as lines:
+            rows = (_parse(line) for line in lines)
+            run.rows = [{k: row[k] for k in metrics if _is_number(row.get(k))} for row in rows]
+    return run
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    """Empty where there is no config.yaml of ours."""
+    if not (path := folder / "config.yaml").exists():
+        return {}
+    config = yaml.load(path.read_bytes(), _LOADER)
+    if not isinstance(config, dict) or not {"format_version", "job"} <= config.keys():
+        if (folder / "metrics.jsonl").exists():
+            raise ValueError("its config.yaml is damaged, or is another program's.")
+        return {}
+    if config["format_version"] != FORMAT_VERSION:
+        raise ValueError(f"it has format version {config['format_version']}. Upgrade policytune.")
+    return dict(_flatten(config, ""))
+
+
+def _flatten(config: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    return _parse(path.read_bytes()) if path.exists() else {}
+
+
+def _parse(text: bytes) -> dict[str, Any]:
+    """Empty for what a kill or a full disk tore."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

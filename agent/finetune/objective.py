@@ -77,3 +77,6 @@ class Objective:
 
     def state_dict(self) -> dict[str, Any]:
         return self.kl_controller.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.kl_controller.load_state_dict(state)

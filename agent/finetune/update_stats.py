@@ -15,11 +15,15 @@ class UpdateStats:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
+        self.clear()
+
+    def clear(self) -> None:
         self._pending: dict[str, list[Tensor]] = defaultdict(list)
         self._n_pending = 0
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
         self.first_ratio_error: float | None = None
+        self.skipped_steps = 0
 
     def add(self, **per_pick: Tensor) -> None:
         """Values [N]. `log_ratio` comes with its decisions' `k`, a whole minibatch at a time."""
@@ -34,7 +38,8 @@ class UpdateStats:
     def means(self) -> dict[str, float]:
         self._reduce()
         means = {name: total / self._counts[name] for name, total in self._sums.items()}
-        return {**means, "first_ratio_error": self.first_ratio_error or 0.0}
+        error = self.first_ratio_error or 0.0
+        return {**means, "first_ratio_error": error, "skipped_steps": self.skipped_steps}
 
     def _reduce(self) -> None:
         columns = {name: torch.cat(parts) for name, parts in self._pending.items()}

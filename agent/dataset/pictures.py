@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ...model.network.vision import channels_first
+from ...model.spaces import channels_first
 from ...util.errors import UserError
 from .cache import CachedFrames, cached_frames
 from .source import Column, Size, Source, Span, check_size, reading

@@ -49,7 +49,8 @@ class _Recorder:
         self, ids: np.ndarray, episodes: np.ndarray, obs: Arrays, actions: np.ndarray
     ) -> Chunk:
         n, live = len(ids), np.arange(len(ids))
-        whole = Chunk(obs, np.zeros(n), np.zeros(n, int), *np.zeros((3, n), bool))
+        terminated, truncated, success, dropped = np.zeros((4, n), bool)
+        whole = Chunk(obs, np.zeros(n), np.zeros(n, int), terminated, truncated, success, dropped)
         for index in range(actions.shape[1]):
             part = self._envs.step(ids[live], actions[live, index : index + 1])
             for row, reward in zip(live, part.reward, strict=True):
@@ -57,9 +58,12 @@ class _Recorder:
                 self._steps[episodes[row]].append((seen, actions[row, index], reward))
             for name, array in obs.items():
                 array[live] = part.obs[name]
-            for total, addition in zip(whole[1:], part[1:], strict=True):
+            for total, addition in zip(whole[1:-1], part[1:-1], strict=True):
                 total[live] += addition  # on flags, this is "or"
-            live = live[~(part.terminated | part.truncated)]
+            dropped[live] = void = part.void()
+            for episode in episodes[live[void]]:  # it will be played again from its start
+                self._steps[episode].clear()
+            live = live[~(part.terminated | part.truncated | void)]
             if not len(live):
                 break
         return whole

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,10 @@ import torch
 from torch import Tensor
 
 from ...util.console import say, warn
-from ...util.errors import UserError
-from ...util.optimizer import AdamW
+from ...util.errors import RunError, UserError
+from ...util.optimizer import AdamW, clip_gradient, restore_moments
 from ...util.scheduler import half_cosine
-from ...util.seeding import generator
+from ...util.seeding import generator, restore_generator
 from ..config.pretrain import PretrainConfig
 from ..dataset.load import decode_pictures, load
 from ..dataset.read import open_dataset
@@ -24,6 +25,8 @@ from ..new_policy import policy_for_data
 from ..train_agent import Metrics, TrainAgent
 
 _WARMUP_BATCHES = 50
+_MOST_SKIPPED = 10
+_MOST_SECONDS_TO_STOP = 5
 _HELD_OUT_ROWS = 2048  # enough for a steady loss, and cheap beside an epoch
 
 
@@ -49,6 +52,8 @@ class PretrainAgent(TrainAgent):
         self._left_out, self._notes = episodes.left_out, source.notes
         self.place(self.learner)
         self.policy = copy.deepcopy(self.learner)
+        self._weights: list[Tensor] = list(self.learner.parameters())
+        self._averages: list[Tensor] = list(self.policy.parameters())
         self.windows = Windows(episodes, self.learner)
         self.generator = generator(cfg.seed, "pretrain", self.device)
         self.train_rows, self.held_out_rows = self._split()
@@ -61,7 +66,7 @@ class PretrainAgent(TrainAgent):
         self.n_epochs = cfg.train.n_epochs or math.ceil(
             cfg.train.n_batches / self.batches_per_epoch
         )
-        self.batches = 0
+        self.batches = self._skipped_in_a_row = 0
         self.losses: Metrics = {}
 
     def _split(self) -> tuple[Tensor, Tensor]:
@@ -94,31 +99,42 @@ class PretrainAgent(TrainAgent):
         return val_freq, self.cfg.train.save_model_freq or val_freq
 
     def run_iteration(self) -> Metrics:
-        train, learner = self.cfg.train, self.learner
-        weights: list[Tensor] = list(learner.parameters())
-        averages: list[Tensor] = list(self.policy.parameters())
-        losses = []
-        for rows in self.train_rows[self._shuffled(len(self.train_rows))].split(train.batch_size):
+        size, began, losses = self.cfg.train.batch_size, time.perf_counter(), []
+        batches = self.train_rows[self._shuffled(len(self.train_rows))].split(size)
+        for done, rows in enumerate(batches, 1):
             lr = self.optimizer.param_groups[0]["lr"] = self._learning_rate()
-            obs, actions = self.windows[rows]
-            features = learner.encoder(obs, augment=self.generator)
-            loss = learner.imitation_loss(features, actions, self.generator)
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
-            self.batches += 1
-            # A short memory at first, so that the random start is soon forgotten.
-            decay = min(train.ema_decay, self.batches / (self.batches + 10))
-            with torch.no_grad():
-                torch._foreach_lerp_(averages, weights, 1 - decay)
-            losses.append(loss.detach())
-            if self.time_used >= 1:
+            if (loss := self._learn(rows)) is not None:
+                losses.append(loss)
+            # A short epoch is finished, so that a resumed run is the same as an unbroken one.
+            left = (time.perf_counter() - began) / done * (len(batches) - done)
+            if self.progress() >= 1 or (self.stop_requested and left > _MOST_SECONDS_TO_STOP):
                 break
-        train_loss = torch.stack(losses).mean().item()
-        if not math.isfinite(train_loss):
-            raise FloatingPointError("The imitation loss is not finite. Lower train.learning_rate.")
+        train_loss = torch.stack(losses).mean().item() if losses else math.nan
         self.losses = {"train_loss": train_loss, "val_loss": self._held_out_loss()}
-        return {**self.losses, "learning_rate": lr}
+        return {**self.losses, "learning_rate": lr, "skipped_steps": done - len(losses)}
+
+    def _learn(self, rows: Tensor) -> Tensor | None:
+        """Take a gradient step, and return its loss. None if the gradient was not finite."""
+        obs, actions = self.windows[rows]
+        features = self.learner.encoder(obs, augment=self.generator)
+        loss = self.learner.imitation_loss(features, actions, self.generator)
+        self.optimizer.zero_grad()
+        loss.backward()
+        if not clip_gradient(self.optimizer, None):
+            self._skipped_in_a_row += 1
+            if self._skipped_in_a_row == _MOST_SKIPPED:
+                raise RunError(
+                    f"{_MOST_SKIPPED} batches in a row had gradients of NaN or infinity, which "
+                    "were not applied. Lower train.learning_rate."
+                )
+            return None
+        self.optimizer.step()
+        self.batches, self._skipped_in_a_row = self.batches + 1, 0
+        # A short memory at first, so that the random start is soon forgotten.
+        decay = min(self.cfg.train.ema_decay, self.batches / (self.batches + 10))
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averages, self._weights, 1 - decay)
+        return loss.detach()
 
     def _learning_rate(self) -> float:
         if self.schedule:
@@ -144,10 +160,18 @@ class PretrainAgent(TrainAgent):
         return {
             **super().state_dict(),
             "batches": self.batches,
+            "losses": self.losses,
             "learner": self.learner.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "generator": self.generator.get_state(),
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.batches, self.losses = state["batches"], state["losses"]
+        self.learner.load_state_dict(state["learner"])
+        restore_moments(self.optimizer, state["optimizer"])
+        restore_generator(self.generator, state["generator"])
 
     def finish(self) -> dict[str, Any]:
         final = self.final_score() if self.evaluator and self.stands_alone else None

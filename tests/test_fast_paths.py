@@ -12,7 +12,7 @@ from policytune.agent.env.local import LocalEnvs
 from policytune.agent.env.locomotion import _TASKS, LocomotionEnvs
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env
-from policytune.agent.finetune.advantage import make_batch
+from policytune.agent.finetune.advantage import gae_estimator, make_batch
 from policytune.agent.finetune.minibatch import minibatches
 from policytune.agent.finetune.objective import value_loss
 from policytune.model.network.linear import onednn_works, use_kernel
@@ -65,7 +65,7 @@ def test_pieces_change_no_gradient(base, overrides):
     with agent.resources:
         agent.start()
         rollout = agent.collector.collect(16, Stopwatch())
-    batch = make_batch(rollout, rollout.reward, agent.policy, agent.critic, 0.9, 0.9, 1000)
+    batch = make_batch(rollout, rollout.reward, agent.policy, agent.critic, gae_estimator(0.9, 0.9), 1000)
     batch.base_trace = agent._base_trace(rollout)
     with torch.no_grad():
         agent.policy.tail.mlp.last.bias += 0.03

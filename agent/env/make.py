@@ -108,6 +108,8 @@ def make_native(cfg: EnvConfig, spec: EnvSpec, n_envs: int, frames: bool = False
     with _making(cfg):
         if spec.vector_entry_point is None:
             raise ValueError("env.vectorized is set, but its id has no vector_entry_point")
+        if needs_render(cfg.obs_map):
+            raise ValueError("a vector environment must give its pictures as observations")
         kwargs = _kwargs(cfg, spec.vector_entry_point, frames)
         envs = gymnasium.make_vec(spec, n_envs, "vector_entry_point", **kwargs)
         if not isinstance(envs, VectorEnv) or envs.num_envs != n_envs:

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector.utils import iterate
 
 from ...model.expressions import Part
 from ...model.spaces import Spaces, channels_first
@@ -43,7 +44,7 @@ class KeyMap:
         self._cameras = {name: f for name, f in cameras.items() if name not in self._reader.leaves}
         names = [*self._reader.leaves, *(name for name in self._cameras if name != RENDER)]
         self._rules = parse_obs_map(obs_map) or {name: [Part(name)] for name in names}
-        self.keys = list(self._rules)
+        self.keys, self._choices = list(self._rules), self._reader.one_hot()
         # The keys that cost a drawing.
         self.drawn = {name for name, rule in self._rules.items() if _source(rule) in self._cameras}
 
@@ -55,6 +56,17 @@ class KeyMap:
             return self._whole(observation, source)
         parts = [self._whole(observation, part.key).ravel()[part.span] for part in rule]
         return np.concatenate(parts, dtype=np.float32)
+
+    def read_batch(self, batch: Any, space: gymnasium.Space[Any], name: str) -> np.ndarray:
+        """`read` for a vector environment's observation, which lies in `space`: [N, ...]."""
+        rule = self._rules[name]
+        if isinstance(rule, Picture) or any(part.key in self._choices for part in rule):
+            return np.array([self.read(row, name) for row in iterate(space, batch)])
+        arrays = [self._reader.read(batch, part.key) for part in rule]
+        if _source(rule) and arrays[0].ndim > 1:
+            return arrays[0]
+        parts = [a.reshape(len(a), -1)[:, part.span] for a, part in zip(arrays, rule, strict=True)]
+        return np.concatenate(parts, 1)
 
     def _whole(self, observation: Any, source: str) -> np.ndarray:
         if source in self._cameras:

@@ -10,7 +10,8 @@ from ..config.env import EnvConfig
 from .adapters import ADAPTERS
 from .base import VectorEnv, View
 from .local import LocalEnvs
-from .make import make_env, task_spec
+from .make import is_native, make_env, task_spec
+from .native import NativeEnvs
 from .processes import ProcessEnvs
 from .single import SingleEnv
 
@@ -22,6 +23,8 @@ def make_vector_env(
     cfg: EnvConfig, view: View, n_envs: int, chunk_steps: int, n_cores: int
 ) -> VectorEnv:
     spec, n_workers = task_spec(cfg), cfg.n_workers
+    if is_native(cfg, spec):
+        return NativeEnvs(cfg, spec, view, n_envs)
     if n_workers is None:
         if "mujoco" in str(spec.entry_point):
             from . import locomotion

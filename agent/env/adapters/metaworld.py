@@ -9,6 +9,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 from ....util.errors import UserError, suggest
 from ....util.imports import import_extra
 from ..render import render_frame
+from .metaworld_speed import quickened
 
 _TASKS = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS
 
@@ -22,7 +23,7 @@ class MetaWorld(gymnasium.Env[Any, Any]):
             raise UserError(f"Meta-World has no task {task!r}. {suggest(self.task, _TASKS)}")
         if not kwargs.keys() & {"camera_name", "camera_id"}:
             kwargs["camera_name"] = "corner"
-        self._env = env = _TASKS[self.task](render_mode=render_mode, **kwargs)
+        self._env = env = quickened(_TASKS[self.task])(render_mode=render_mode, **kwargs)
         env._set_task_called, env._partially_observable, env.seeded_rand_vec = True, False, True
         env.max_path_length = np.inf  # the time limit is env.max_episode_steps
         del env.sawyer_observation_space  # cached with the goal hidden

@@ -1,0 +1,174 @@
+"""A simulator that is vectorised already, and so steps all its copies at once."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
+
+from ...util.console import warn
+from ...util.errors import UserError
+from ..config.env import EnvConfig
+from .base import Arrays, Chunk, View
+from .make import make_native
+from .mapping import KeyMap
+from .spaces import to_simulator
+
+
+class NativeEnvs:
+    """A copy that has nothing to do must still act, so it repeats its last opening chunk.
+
+    If single copies can be reset, that leaves no trace. If they only reset themselves, a new
+    episode is joined where it has got to, and is credited with what it earned until then.
+    """
+
+    lockstep = True  # an episode that is left out of a step does not wait
+
+    def __init__(self, cfg: EnvConfig, spec: EnvSpec, view: View, n_envs: int) -> None:
+        self._cfg, self._view = cfg, view
+        envs = self._envs = make_native(cfg, spec, n_envs)
+        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._seeds_each = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self._resets_each = self._seeds_each or self._mode is AutoresetMode.DISABLED
+        if not self._resets_each and (cfg.end_on_success or cfg.max_episode_steps):
+            envs.close()
+            raise UserError(
+                f"{cfg.name} resets its copies itself, so env.end_on_success and "
+                "env.max_episode_steps cannot end their episodes. Set them through env.kwargs."
+            )
+        self._map = KeyMap(cfg.obs_map, envs.single_observation_space, {})
+        self._history: Arrays = {}  # [N, To, ...], of the episode that the caller knows
+        self._now: Arrays = {}  # [N, ...]
+        self._first: Arrays = {}  # [N, ...], from the last reset of all
+        self._opening = np.empty(0)  # [N, A, ...]
+        # Per copy: the caller is playing its episode; its next step is only a reset; success.
+        self._playing, self._resetting, self._succeeded = np.zeros((3, n_envs), bool)
+        self._length, self._steps = np.zeros((2, n_envs), np.int64)
+        self._reward = np.zeros(n_envs)  # like `_steps` and `_succeeded`: not yet reported
+        self._fresh = np.ones(n_envs, bool)  # yet to get its episode's first chunk
+        self._warned = False
+
+    def _read(self, batch: Any) -> Arrays:
+        space = self._envs.observation_space
+        return {name: self._map.read_batch(batch, space, name) for name in self._view.keys}
+
+    def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
+        self._playing[ids] = False
+        asked = np.isin(np.arange(len(self._playing)), ids)
+        everyone = not self._playing.any()
+        if everyone or self._resets_each:
+            seed: Any = seeds[0] if everyone else None
+            if self._seeds_each:
+                seed_of = dict(zip(ids.tolist(), seeds, strict=True))
+                seed = [seed_of.get(index) for index in range(len(asked))]
+            self._restart(np.ones_like(asked) if everyone else asked, seed)
+        if everyone:
+            self._first = {name: array.copy() for name, array in self._now.items()}
+            self._history = {
+                name: array[:, None].repeat(self._view.history, 1)
+                for name, array in self._now.items()
+            }
+        # A copy that has yet to reset has no first observation, and will ignore its next action.
+        # An earlier start stands in: its final one would teach the critic that ends pay well.
+        waiting = asked & self._resetting
+        for name, history in self._history.items():
+            history[ids] = self._now[name][ids, None]
+            history[waiting] = self._first[name][waiting, None]
+        self._playing[ids] = self._fresh[ids] = True
+        return {name: history[ids] for name, history in self._history.items()}
+
+    def _restart(self, mask: np.ndarray, seed: Any = None) -> None:
+        options = None if mask.all() else {"reset_mask": mask.copy()}
+        self._now = self._read(self._envs.reset(seed=seed, options=options)[0])
+        self._resetting[mask], self._length[mask] = False, 0
+        self._forget(mask)
+
+    def _forget(self, rows: np.ndarray) -> None:
+        self._reward[rows], self._steps[rows], self._succeeded[rows] = 0.0, 0, False
+
+    def step(self, ids: np.ndarray, actions: np.ndarray) -> Chunk:
+        chunks = self._everyones(ids, to_simulator(actions, self._envs.single_action_space))
+        live = np.isin(np.arange(len(chunks)), ids)
+        reward, steps = np.zeros(len(live)), np.zeros(len(live), np.int64)
+        terminated, truncated, success = np.zeros((3, len(live)), bool)
+        for index in range(actions.shape[1]):
+            if index and not self._resets_each and not live[ids].all():
+                self._warn_of_late_starts()
+            chunks[~live, index] = self._opening[~live, index]
+            stopped, cut = self._advance(chunks[:, index].copy(), live)
+            ended = stopped | cut
+            done = live & (ended | (index == actions.shape[1] - 1))
+            reward[done], steps[done] = self._reward[done], self._steps[done]
+            terminated[done], truncated[done] = stopped[done], cut[done]
+            success[done] = self._succeeded[done]
+            self._forget(done | ended)
+            self._playing &= ~ended
+            if self._mode is AutoresetMode.DISABLED and ended.any():
+                self._restart(ended)
+            if not (live := live & ~ended).any():
+                break
+        obs = {name: history[ids] for name, history in self._history.items()}
+        return Chunk(obs, reward[ids], steps[ids], terminated[ids], truncated[ids], success[ids])
+
+    def _everyones(self, ids: np.ndarray, chunks: np.ndarray) -> np.ndarray:
+        """[N, A, ...] from the chunks of `ids`, noting those that open an episode."""
+        full = chunks[:1].repeat(len(self._fresh), 0)
+        full[ids] = chunks
+        if self._opening.shape != full.shape:
+            self._opening = full.copy()
+        opens = ids[self._fresh[ids]]
+        self._opening[opens], self._fresh[ids] = full[opens], False
+        return full
+
+    def _advance(self, action: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One step of every copy. Returns which were terminated, and which truncated."""
+        batch, reward, terminated, truncated, infos = self._envs.step(action)
+        real = ~self._resetting
+        terminated, truncated = np.array([terminated, truncated], bool)
+        own_end = terminated | truncated
+        self._length += real
+        truncated |= self._length == self._cfg.max_episode_steps
+        reward, terminated, success = self._cfg.judge(
+            np.asarray(reward), terminated, truncated, real & self._success(infos, own_end)
+        )
+        self._reward += np.where(real, reward, 0)
+        self._steps += real
+        self._succeeded |= success
+        self._now = self._read(batch)
+        for name, seen in self._with_final(infos, own_end).items():
+            history = self._history[name]
+            history[live] = np.concatenate([history[live, 1:], seen[live, None]], 1)
+            history[~real & live] = seen[~real & live, None]
+        self._resetting = own_end & (self._mode is AutoresetMode.NEXT_STEP)
+        return terminated, truncated
+
+    def _success(self, infos: dict[str, Any], ended: np.ndarray) -> np.ndarray:
+        key, nobody = self._cfg.success_key, np.zeros(len(ended), bool)
+        success = np.asarray(infos.get(key or "", nobody), bool)
+        if key in (final := infos.get("final_info", {})):
+            return np.where(ended, np.asarray(final[key], bool), success)
+        return success
+
+    def _with_final(self, infos: dict[str, Any], ended: np.ndarray) -> Arrays:
+        """This step's observations, with the last one of each episode that was reset at once."""
+        final = infos.get("final_obs")
+        if final is None or not ended.any():
+            return self._now
+        if getattr(final, "dtype", None) != np.dtype(object):
+            final = list(iterate(self._envs.observation_space, final))
+        seen = {name: array.copy() for name, array in self._now.items()}
+        for name, array in seen.items():
+            array[ended] = [self._map.read(final[row], name) for row in np.flatnonzero(ended)]
+        return seen
+
+    def _warn_of_late_starts(self) -> None:
+        if not self._warned:
+            self._warned = True
+            warn(
+                f"{self._cfg.name} resets its copies itself, so an episode that follows one that "
+                "ended inside a chunk begins with stand-in actions. policy.act_steps=1 avoids it."
+            )
+
+    def close(self) -> None:
+        self._envs.close()

@@ -54,9 +54,14 @@ def rank(score: Score) -> tuple[float, float]:
     return score["success"] or 0.0, score["return"]
 
 
+def return_format(score: Score) -> str:
+    """More decimals for small returns, such as a share of a target covered."""
+    return ".3f" if max(map(abs, score["return_ci"])) < 10 else ",.1f"
+
+
 def describe_score(score: Score) -> str:
-    low, high = score["return_ci"]
-    text = f"return {score['return']:,.1f} [{low:,.1f}, {high:,.1f}]"
+    (low, high), form = score["return_ci"], return_format(score)
+    text = f"return {score['return']:{form}} [{low:{form}}, {high:{form}}]"
     if score["success"] is not None:
         low, high = score["success_ci"]
         text += f", success {score['success']:.0%} [{low:.0%}, {high:.0%}]"

@@ -12,8 +12,11 @@ from .runs import FINISHED, Run
 
 Shown = dict[str, str | None]  # a group's differing settings, as text
 
-# Never settings: they say where and by what a run was recorded.
-_RECORD_KEYS = ("seed", "logdir", "resume", "wandb", "n_videos", "format_version")
+# Never settings: they say how a run was recorded, and change no score.
+_RECORD_KEYS = (
+    *("seed", "logdir", "run_id", "resume", "changes", "automatic", "format_version"),
+    *("wandb", "n_videos", "keep_checkpoints"),
+)
 _CODE_KEYS = ("versions", "git_commit")
 # Settings only in a sweep over them, since a cluster gives each seed whatever node is free.
 _MACHINE_KEYS = ("device", "n_threads", "kernel", "env.n_workers")

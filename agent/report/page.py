@@ -31,8 +31,8 @@ figure { margin: 0 }
 img { width: 100%; max-width: 480px; display: block }
 </style>"""
 _KEY = """<p class="note">Runs that differ only in seed are pooled, once finished. Brackets and
-bands are 95% intervals: over seeds, or for the score of a single seed, over its episodes. Thin lines
-are single seeds: where there are only two, or one went on longer than the rest. Tables:
+bands are 95% intervals: over seeds, or for the score of a single seed, over its episodes. Thin
+lines are single seeds: where there are only two, or one went on longer than the rest. Tables:
 <a href="summary.csv">summary.csv</a>, <a href="runs.csv">runs.csv</a>,
 <a href="curves.csv">curves.csv</a>.</p>"""
 

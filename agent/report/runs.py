@@ -8,16 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ...util.console import warn
+from ...util.errors import UserError
 from ..eval.score import Score
-from ..run_folder import FORMAT_VERSION
+from ..run_folder import RunFolder
 
 FINISHED, UNFINISHED, FAILED = "finished", "unfinished", "failed"
 
 _NOTHING_TO_COMPARE = ("collect", "export", "import_dppo", "inspect", "report")
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass
@@ -47,8 +45,8 @@ def find_runs(root: Path, metrics: set[str]) -> list[Run]:
         try:
             if run := _read_run(folder, name, metrics):
                 runs.append(run)
-        except (OSError, ValueError, yaml.YAMLError) as error:
-            warn(f"Left out {str(folder)!r}: {' '.join(str(error).split())}")
+        except (OSError, UserError) as error:
+            warn(f"Left out {str(folder)!r}: {error}")
     return runs
 
 
@@ -65,37 +63,29 @@ def _folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _read_run(folder: Path, name: str, metrics: set[str]) -> Run | None:
-    config = _read_config(folder)
-    if not (config or (folder / "failure.json").exists()):
+    files, config = RunFolder(folder), {}
+    if files.config.exists():
+        try:
+            config = dict(_flatten(files.read_config(), ""))
+        except UserError:
+            if files.metrics.exists() or files.result.exists():  # else another program's config
+                raise
+    if not (config or files.failure.exists()):
         return None
     if config.get("job") in _NOTHING_TO_COMPARE:
         return None
-    result = _read_object(folder / "result.json")
+    result = _read_object(files.result)
     run = Run(name, FINISHED if result else UNFINISHED, config, result)
-    if not result and (folder / "failure.json").exists():
-        failure = _read_object(folder / "failure.json")
+    if not result and files.failure.exists():
+        failure = _read_object(files.failure)
         run.status, run.error = FAILED, str(failure.get("error", ""))
         if not config and isinstance(overrides := failure.get("overrides"), list):
             run.error += f" (It was given: {' '.join(map(str, overrides))})"
-    if (log := folder / "metrics.jsonl").exists():
-        with log.open("rb") as lines:
+    if files.metrics.exists():
+        with files.metrics.open("rb") as lines:
             rows = (_parse(line) for line in lines)
             run.rows = [{k: row[k] for k in metrics if _is_number(row.get(k))} for row in rows]
     return run
-
-
-def _read_config(folder: Path) -> dict[str, Any]:
-    """Empty where there is no config.yaml of ours."""
-    if not (path := folder / "config.yaml").exists():
-        return {}
-    config = yaml.load(path.read_bytes(), _LOADER)
-    if not isinstance(config, dict) or not {"format_version", "job"} <= config.keys():
-        if (folder / "metrics.jsonl").exists():
-            raise ValueError("its config.yaml is damaged, or is another program's.")
-        return {}
-    if config["format_version"] != FORMAT_VERSION:
-        raise ValueError(f"it has format version {config['format_version']}. Upgrade policytune.")
-    return dict(_flatten(config, ""))
 
 
 def _flatten(config: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

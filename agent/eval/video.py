@@ -1,0 +1,92 @@
+"""Filming evaluation episodes."""
+
+import math
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import gymnasium
+import numpy as np
+
+from ...model.policy.base import Policy
+from ...util.atomic import atomic_write
+from ...util.errors import UserError
+from ...util.imports import import_extra
+from ..config.env import EnvConfig
+from ..env.make import make_renderable_env, task_spec
+from .evaluate import Evaluator
+
+# Drawing is slow without a GPU, so a faster simulator shows only every nth step.
+_MOST_FPS = 30
+
+
+def check_filming(cfg: EnvConfig) -> None:
+    """Refuse, before any work is done, what `record_video` would fail on after it."""
+    if cfg.name is None:
+        raise UserError("n_videos needs a task to film. Add task=NAME, or set n_videos=0.")
+    import_extra("av", "video")
+    try:
+        with closing(make_renderable_env(cfg, task_spec(cfg))) as env:
+            env.reset(seed=0)
+            env.render()
+    except UserError as error:
+        raise UserError(f"{error} Or set n_videos=0.") from error
+
+
+def record_video(
+    path: Path, cfg: EnvConfig, policy: Policy, seed: int, n_episodes: int, stream: str = "report"
+) -> None:
+    """An mp4, at real speed, of the first episodes of `stream`, one after another."""
+    with atomic_write(path) as file, closing(_Film(file)) as film:
+
+        def filmed(*task: Any) -> gymnasium.Env[Any, Any]:
+            return _Camera(make_renderable_env(*task), film)
+
+        with closing(Evaluator(cfg, policy, seed, 1, alone_in=filmed)) as evaluator:
+            evaluator.play(policy, stream, n_episodes)
+
+
+class _Film:
+    """Encodes frames as they come, so that memory does not grow with the video."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._av = import_extra("av", "video")
+        self._container, self._stream = self._av.open(file, "w", format="mp4"), None
+
+    def add(self, frame: np.ndarray, fps: float) -> None:
+        height, width, _ = frame.shape
+        frame = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # for yuv420p
+        stream: Any = self._stream
+        if stream is None:
+            rate, options = Fraction(fps).limit_denominator(1000), {"preset": "veryfast"}
+            stream = self._stream = self._container.add_stream("h264", rate, options)
+            stream.height, stream.width, stream.pix_fmt = *frame.shape[:2], "yuv420p"
+        self._container.mux(stream.encode(self._av.VideoFrame.from_ndarray(frame, "rgb24")))
+
+    def close(self) -> None:
+        with self._container:
+            if self._stream is not None:
+                self._container.mux(self._stream.encode())
+
+
+class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any], film: _Film) -> None:
+        super().__init__(env)
+        self._film, self._steps = film, 0
+        self._stride = math.ceil(env.metadata["render_fps"] / _MOST_FPS)
+
+    def reset(self, **arguments: Any) -> Any:
+        first, self._steps = self.env.reset(**arguments), 0
+        self._shoot()
+        return first
+
+    def step(self, action: Any) -> Any:
+        outcome = _, _, terminated, truncated, _ = self.env.step(action)
+        self._steps += 1
+        if terminated or truncated or self._steps % self._stride == 0:
+            self._shoot()
+        return outcome
+
+    def _shoot(self) -> None:
+        self._film.add(np.asarray(self.env.render()), self.metadata["render_fps"] / self._stride)

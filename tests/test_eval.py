@@ -1,0 +1,144 @@
+"""The eval job's rows, episodes that are lost, and videos."""
+
+import csv
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import policytune
+from policytune.agent.config.env import EnvConfig
+from policytune.agent.eval.evaluate import Evaluator
+from policytune.agent.eval.score import describe_score, make_score
+from policytune.agent.policy_file import save_policy
+from policytune.util.errors import RunError
+
+from .helpers import random_policy
+
+
+class Fuse(gymnasium.Env):
+    """Burns for 1 to 9 steps, by its seed, and pays its action. Its picture brightens as it burns.
+
+    The first `n_faults` tries at each episode of 4 steps go wrong, in the way `fault` names.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (5,))
+    action_space = gymnasium.spaces.Box(-1, 1, (2,))
+
+    def __init__(self, render_mode=None, fault=None, n_faults=0, draws=True):
+        self.render_mode, self.fault, self.n_faults, self.draws = (
+            render_mode,
+            fault,
+            n_faults,
+            draws,
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length, self.burnt, self.faulty = 1 + seed % 9, 0, False
+        if self.length == 4 and self.fault:
+            with open(f"tries_{seed}", "a") as tries:  # outlives a simulator process
+                self.faulty = tries.tell() < self.n_faults
+                tries.write("x")
+        return self.observe(self.faulty and self.fault == "reset"), {}
+
+    def observe(self, broken):
+        return self.np_random.normal(size=5).astype("f") + (np.nan if broken else 0)
+
+    def step(self, action):
+        self.burnt += 1
+        fault = self.fault if self.faulty and self.burnt == 3 else None
+        if fault == "exit":
+            sys.exit(7)
+        reward = np.inf if fault == "reward" else float(action[0])
+        info = {"success": self.burnt == 5 or fault is not None}
+        return self.observe(fault == "obs"), reward, self.burnt == self.length, False, info
+
+    def render(self):
+        return np.full((33, 47, 3), 30 * self.burnt, np.uint8) if self.draws else None
+
+
+gymnasium.register("Fuse-v0", Fuse, max_episode_steps=7)
+FUSE = {"name": "tests.test_eval:Fuse-v0", "success_key": "success"}
+POLICY = random_policy("flow", horizon_steps=3, flow_steps=1)
+
+
+def evaluate(logdir, *overrides):
+    save_policy(Path("policy.pt"), POLICY, EnvConfig(**FUSE))
+    keys = ["checkpoint=policy.pt", f"logdir={logdir}", "n_threads=1", "n_episodes=40"]
+    score = policytune.run("eval", [*keys, *overrides])
+    with open(f"{logdir}/episodes.csv", newline="") as file:
+        return score, [{k: json.loads(v) for k, v in row.items()} for row in csv.DictReader(file)]
+
+
+def frames(path):
+    with pytest.importorskip("av").open(str(path)) as film:
+        pictures = [frame.to_ndarray(format="rgb24") for frame in film.decode(video=0)]
+        return np.array(pictures), film.streams.video[0].average_rate
+
+
+def test_eval_writes_a_row_per_episode():
+    score, rows = evaluate("run")
+    assert [row["episode"] for row in rows] == list(range(40))
+    for row in rows:
+        length = 1 + row["seed"] % 9
+        wanted = {"steps": min(length, 7), "terminated": length <= 7, "success": length >= 5}
+        assert {name: row[name] for name in wanted} == wanted
+    assert np.mean([row["return"] for row in rows]) == pytest.approx(score["return"])
+    assert np.mean([row["success"] for row in rows]) == pytest.approx(score["success"])
+
+
+def play(n_workers=0, **kwargs):
+    cfg = EnvConfig(**FUSE, kwargs=kwargs, n_workers=n_workers)
+    with closing(Evaluator(cfg, POLICY, 0, 1)) as evaluator:
+        return evaluator.play(POLICY, "report", 40 if n_workers == 0 else 12)
+
+
+@pytest.mark.parametrize("fault", ["reset", "obs", "reward"])
+def test_a_void_episode_is_played_again_from_its_seed(fault):
+    sound, mended = play(), play(fault=fault, n_faults=2)
+    assert {path.read_text() for path in Path().glob("tries_*")} == {"xxx"}
+    np.testing.assert_allclose(np.array(mended, float), np.array(sound, float), atol=1e-5)
+
+
+def test_episodes_lost_with_their_process_are_played_again():
+    sound, mended = play(1), play(1, fault="exit", n_faults=1)
+    assert min(len(path.read_text()) for path in Path().glob("tries_*")) > 1
+    np.testing.assert_allclose(np.array(mended, float), np.array(sound, float), atol=1e-5)
+
+
+@pytest.mark.parametrize("fault", ["reset", "reward"])
+def test_three_void_tries_end_the_evaluation(fault):
+    with pytest.raises(RunError, match=r"Fuse-v0 .* each of 3 tries .* seed \d+"):
+        play(fault=fault, n_faults=3)
+
+
+def test_a_video_shows_the_scored_episodes_at_real_speed():
+    pytest.importorskip("av")
+    plain, (score, rows) = evaluate("plain"), evaluate("run", "n_videos=3")
+    assert (score, rows) == plain
+    pictures, fps = frames("run/videos/eval.mp4")
+    assert fps == 25 and pictures.shape[1:] == (34, 48, 3)
+    # Every second step of 50 a second, and each episode's first and last.
+    shown = [step for row in rows[:3] for step in [*range(0, row["steps"], 2), row["steps"]]]
+    assert np.round(pictures.mean((1, 2, 3)) / 30).tolist() == shown
+
+
+def test_what_cannot_be_filmed_is_refused_first(monkeypatch):
+    pytest.importorskip("av")
+    with pytest.raises(policytune.UserError, match=r"draws no pictures.*n_videos=0"):
+        evaluate("run", "n_videos=1", "env.kwargs.draws=false")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(policytune.UserError, match=r"\.\[video\]"):
+        evaluate("run", "n_videos=1")
+    assert not Path("run").exists()
+
+
+def test_small_returns_show_more_decimals():
+    assert describe_score(make_score(np.array([0.8766]), None)).startswith("return 0.877 [0.877,")
+    assert describe_score(make_score(np.array([1234.56]), None)).startswith("return 1,234.6 [")

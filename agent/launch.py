@@ -1,17 +1,22 @@
 """Starting a job, from Python or from the command line."""
 
+import copy
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+from omegaconf import DictConfig
 
 from ..util.cpu import shorten_openmp_spin
 from ..util.errors import UserError
 from ..util.imports import import_class
 from .config.common import JobConfig
-from .config.compose import CONFIG_ERRORS, compose, explain, own_hydra
+from .config.compose import CONFIG_ERRORS, compose, explain, own_hydra, to_plain
 from .config.resolve import resolve
 from .config.schema import JOBS, SCHEMAS
+from .convert import dppo_run
 
 
 def run(job: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -28,12 +33,32 @@ def load_config(job: str, overrides: Sequence[str] = ()) -> Any:
             raise explain(error, job) from error
 
 
-def check(raw: dict[str, Any], config_name: str, overrides: Sequence[str]) -> JobConfig:
-    """Check what Hydra composed from `config_name` and `overrides`."""
+def run_composed(
+    composed: DictConfig, config_name: str, overrides: Sequence[str], group: str | None = None
+) -> dict[str, Any]:
+    """Run what Hydra composed from one of our configs or one of DPPO's. `group` is wandb's."""
+    with ExitStack() as stack:
+        if dppo_run.is_dppo(composed):
+            _prepare_process()
+            raw = stack.enter_context(dppo_run.translated(composed, config_name))
+            cfg = resolve(raw, lambda groups: copy.deepcopy(raw), typed=set())
+        else:
+            cfg = check(to_plain(composed), config_name, overrides)
+        if cfg.wandb and cfg.wandb.group is None:
+            cfg.wandb.group = group
+        return run_checked(cfg)
+
+
+def _prepare_process() -> None:
     shorten_openmp_spin()
     # Last, so that a user's environment or policy is found and yet shadows no library.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
+
+
+def check(raw: dict[str, Any], config_name: str, overrides: Sequence[str]) -> JobConfig:
+    """Check what Hydra composed from `config_name` and `overrides`."""
+    _prepare_process()
     if config_name in SCHEMAS and raw["job"] != config_name:
         raise UserError(f"That experiment is a recipe for --config-name={raw['job']}.")
     typed = {item.lstrip("+").partition("=")[0] for item in overrides}

@@ -141,6 +141,7 @@ class GaussianSettings(PolicySettings):
 class BoundedGaussianSettings(PolicySettings):
     noise_std: float | None = key(None, f"{_START_STD} 0.1.", above=0)
     learn_noise: bool = key(False, "Learn a deviation per action dimension, from `noise_std`.")
+    state_noise: bool = key(False, "Learn it as a function of the state instead.", fixed=True)
     min_noise_std: float = key(0.01, "Lower bound of learned noise.", above=0)
     max_noise_std: float = key(1.0, "Upper bound of learned noise.", above=0)
     noise_clip: float = key(3.0, "The noise is clipped at this many deviations.", above=0)
@@ -151,6 +152,10 @@ class BoundedGaussianSettings(PolicySettings):
 
     def check(self, prefix: str) -> None:
         super().check(prefix)
+        if self.state_noise and (self.noise_std or not self.learn_noise):
+            raise UserError(
+                f"{prefix}state_noise needs {prefix}learn_noise=true and {prefix}noise_std=null."
+            )
         low, high = self.min_noise_std, self.max_noise_std
         if self.learn_noise and not low <= (self.noise_std or low) <= high:
             raise UserError(

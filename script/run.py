@@ -1,90 +1,95 @@
 """The entry point: compose the config, run the job, and turn a mistake into one line."""
 
 import os
-import re
+import signal
 import sys
-from pathlib import Path
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 try:
     import hydra
     from hydra.core.hydra_config import HydraConfig
     from hydra.types import RunMode
-    from omegaconf import DictConfig, OmegaConf
+    from omegaconf import DictConfig
 
     from policytune.agent import launch
-    from policytune.agent.config import compose
+    from policytune.agent.config import command_line, compose
     from policytune.agent.config.schema import SCHEMAS
-    from policytune.agent.run_folder import check_unused
-    from policytune.util.errors import UserError
+    from policytune.agent.convert import dppo_run
+    from policytune.agent.sweep.plan import Sweep
+    from policytune.util.errors import RunError, Stopped, UserError
 except ModuleNotFoundError as missing:
     sys.exit(f"error: {missing}. Run `make install`, then `source .venv/bin/activate`.")
 
-USER_MISTAKE, INTERRUPTED = 2, 130
+FAILURE, USER_MISTAKE, SIGNALLED = 1, 2, 128
 
 
-def _run_job(composed: DictConfig) -> float | None:
-    """One job, alone or in a sweep. Its final return is what a sweeper optimises."""
+def _run_job(composed: DictConfig) -> None:
     runtime = HydraConfig.get()
-    name, sweeping = str(runtime.job.config_name), runtime.mode == RunMode.MULTIRUN
+    launch.run_composed(composed, str(runtime.job.config_name), list(runtime.overrides.task))
+
+
+def _is_dppo(args: Namespace, name: str) -> bool:
     try:
-        raw = compose.to_plain(composed)
-        if sweeping:
-            raw["logdir"] = runtime.runtime.output_dir
-        result = launch.run_checked(launch.check(raw, name, list(runtime.overrides.task)))
-    except (UserError, *compose.CONFIG_ERRORS) as error:
-        if sweeping:  # Hydra runs the other jobs, then raises this again
-            raise
-        _refuse(error, name)
-    score = result.get("final") or result
-    return score.get("return")
+        return dppo_run.is_dppo(command_line.preview(args, name, []))
+    except compose.CONFIG_ERRORS:  # it may need its overrides; if not, it fails again later
+        return False
 
 
-def _refuse(error: Exception, job: str) -> None:
-    print(
-        f"error: {error if isinstance(error, UserError) else compose.explain(error, job)}",
-        file=sys.stderr,
-    )
-    sys.exit(USER_MISTAKE)
+def _run(args: Namespace, name: str) -> None:
+    # DPPO's files have a key `task`, so they are composed without our groups.
+    is_dppo = name not in SCHEMAS and _is_dppo(args, name)
+    path = None if is_dppo else "pkg://policytune.cfg"
+    overrides = [compose.open_override(item, any_key=is_dppo) for item in args.overrides]
+    if is_dppo:
+        overrides = [*dppo_run.HYDRA_OVERRIDES, *overrides]
+
+    def start(task: Callable[[DictConfig], Any], more: list[str]) -> None:
+        def job(composed: DictConfig) -> Any:  # Hydra wants a function
+            return task(composed)
+
+        sys.argv[1:] = [*args.flags, *overrides, *more]
+        hydra.main(path, name, version_base="1.3")(job)()
+
+    may_sweep = args.multirun or name not in SCHEMAS or "hydra.mode=MULTIRUN" in overrides
+    if may_sweep and not (args.cfg or args.info or args.help or args.hydra_help):
+        config = command_line.preview(args, name, overrides, shipped=not is_dppo)
+        if args.multirun or config.hydra.mode == RunMode.MULTIRUN:
+            folder = dppo_run.logdir_of(config, name) if is_dppo else config.hydra.sweep.dir
+            Sweep(config, overrides, str(folder)).run(start)
+            return
+    start(_run_job, [])
 
 
-def _job_name(arguments: list[str]) -> str:
-    """The job that was named, else the named experiment's own, else the quickstart."""
-    line = " ".join(arguments)
-    if named := re.search(r"(?:^| )(?:--config-name|-cn)[= ](\S+)", line):
-        return Path(named[1]).stem
-    for name in compose.shipped_options("experiment"):
-        if f"experiment={name}" in arguments:
-            recipe = OmegaConf.load(compose.CONFIG_FOLDER / "experiment" / f"{name}.yaml")
-            return str(OmegaConf.select(recipe, "job", default="quickstart"))
-    return "quickstart"
-
-
-def _check_sweep_folder(arguments: list[str]) -> None:
-    """Hydra writes there before any job has been checked."""
-    if {"--multirun", "-m"} & set(arguments):
-        for argument in arguments:
-            if plain := re.fullmatch(r"logdir=([^,$'\"]+)", argument):
-                check_unused(Path(plain[1]))
+def _end(message: object, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)
 
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted below
     compose.register()
-    job = _job_name(sys.argv[1:])
-    if {"--help", "-h"} & set(sys.argv) and job in SCHEMAS:
-        print(compose.help_text(job), end="")
-        return
-    if "--cfg" in sys.argv and job in ("finetune", "eval", "collect", "ppo"):
-        print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
+    name = ""
     try:
-        _check_sweep_folder(sys.argv[1:])
-        sys.argv[1:] = [compose.open_override(argument) for argument in sys.argv[1:]]
-        hydra.main("pkg://policytune.cfg", job, version_base="1.3")(_run_job)()
-    except (UserError, *compose.CONFIG_ERRORS) as error:
-        _refuse(error, job)
+        args = command_line.parse(sys.argv[1:])
+        name = command_line.config_name(args)
+        if args.help and name in SCHEMAS:
+            print(compose.help_text(name), end="")
+            return
+        if args.cfg and name in ("finetune", "eval", "collect", "ppo"):
+            print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
+        _run(args, name)
+    except UserError as error:
+        _end(f"error: {error}", USER_MISTAKE)
+    except compose.CONFIG_ERRORS as error:
+        _end(f"error: {compose.explain(error, name)}", USER_MISTAKE)
+    except RunError as error:
+        _end(f"error: {error}", FAILURE)
+    except Stopped as stop:
+        _end(stop, SIGNALLED + stop.signal)
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        sys.exit(INTERRUPTED)
+        _end("Interrupted.", SIGNALLED + signal.SIGINT)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,12 @@ CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 # Their keys depend on a kind that a checkpoint may decide, so they hold only what was asked for.
 ARCHITECTURE_SECTIONS = ("policy", "network", "encoder")
+_PLUGINS = (
+    "hydra/launcher=joblib",
+    "hydra/launcher=submitit_local",
+    "hydra/launcher=submitit_slurm",
+    "hydra/sweeper=optuna",
+)
 
 
 def register() -> None:
@@ -63,8 +69,13 @@ def help_text(job: str) -> str:
     return str(common["template"]).replace("${hydra.help.header}", own["header"])
 
 
-def open_override(argument: str) -> str:
-    """Let `a.b=c` set a key that Hydra has not seen. The schemas judge it, with better words."""
+def open_override(argument: str, any_key: bool = False) -> str:
+    """Let `a.b=c` set a key that Hydra has not seen. The schemas judge it, with better words.
+
+    `any_key` opens top-level keys too, for a config that has no groups.
+    """
+    if any_key and re.match(r"\w+=", argument):
+        return f"++{argument}"
     if group := re.fullmatch(
         r"(task|policy|network|objective|experiment)=(null|true|false|[\d.]*|\{.*)", argument
     ):
@@ -107,6 +118,9 @@ def explain(error: Exception, job: str) -> UserError:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if not group:
             return UserError(f"There is no job {name!r}. {suggest(name, SCHEMAS)}")
+        if f"{group}={name}" in _PLUGINS:
+            fix = 'In the policytune checkout, run: pip install ".[sweep]"'
+            return UserError(f"{group}={name} is a plugin that is not installed. {fix}")
         if error.options:
             return UserError(f"There is no {group}={name}. {suggest(name, error.options)}")
     unknown = re.match(r"Could not override '(\w+)'", text)

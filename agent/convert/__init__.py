@@ -1,1 +1,1 @@
-"""Other projects' checkpoints, turned into ours."""
+"""DPPO's checkpoints and YAML files, turned into ours. Nothing outside knows their layout."""

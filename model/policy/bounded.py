@@ -24,9 +24,10 @@ class BoundedGaussianPolicy(GaussianPolicy):
     def build(self) -> None:
         s = self.settings
         self.noise_shape = self.chunk_shape
-        self.mean = self.new_head(math.prod(self.chunk_shape))
+        # With `state_noise` the head's second half is the deviation.
+        self.mean = self.new_head(math.prod(self.chunk_shape) * (2 if s.state_noise else 1))
         start = torch.full((self.spaces.action_dim,), math.log(s.noise_std or _START_STD))
-        self.log_std = nn.Parameter(start, s.learn_noise)  # shared by the chunk's steps
+        self.log_std = nn.Parameter(start, s.learn_noise and not s.state_noise)
 
     @torch.no_grad()
     def reset_noise(self) -> None:
@@ -34,10 +35,15 @@ class BoundedGaussianPolicy(GaussianPolicy):
             self.log_std.fill_(math.log(self.settings.noise_std))
 
     def distribution(self, features: Tensor) -> Tensor:
-        s, mean = self.settings, self.mean(features).tanh().view(-1, *self.chunk_shape)
-        log_std: Tensor = self.log_std
-        if s.learn_noise:
-            log_std = log_std.clamp(math.log(s.min_noise_std), math.log(s.max_noise_std))
+        s = self.settings
+        output = self.mean(features).tanh().unflatten(1, (-1, *self.chunk_shape))
+        low, high = math.log(s.min_noise_std), math.log(s.max_noise_std)
+        mean = output[:, 0]
+        log_std: Tensor = self.log_std  # [Da]: the chunk's steps share it
+        if s.state_noise:
+            log_std = low + (high - low) * (output[:, 1] + 1) / 2
+        elif s.learn_noise:
+            log_std = log_std.clamp(low, high)
         return torch.stack([mean, log_std.expand_as(mean)], 1)
 
     def draw(self, params: Tensor, noise: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Sweeps with Hydra's launchers and sweepers."""

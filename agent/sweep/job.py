@@ -1,0 +1,89 @@
+"""One job of a sweep, in whichever process the launcher gave it."""
+
+import gc
+import json
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, open_dict
+
+from ...util.atomic import atomic_write
+from ...util.console import warn
+from ...util.errors import RunError, UserError
+from .. import launch
+from ..config.compose import CONFIG_ERRORS, explain
+from ..config.schema import JOBS
+from ..run_folder import RunFolder
+from .stopping import WorkerPool, run_preemptible
+
+
+@dataclass
+class SweepJob:
+    """Hydra's task function. It is pickled for other processes, so it holds plain values."""
+
+    ledger: Path  # where each job tells the sweep's own process how it went
+    group: str
+    pool: WorkerPool | None  # joblib's
+    preemptible: bool  # submitit's
+    raises: bool  # a search must hear of a failure, which a grid would stop at
+
+    def __call__(self, composed: DictConfig) -> float | None:
+        hydra = HydraConfig.get()
+        folder, overrides = RunFolder(Path(hydra.runtime.output_dir)), list(hydra.overrides.task)
+        outcome: dict[str, Any] = {"overrides": [item.removeprefix("++") for item in overrides]}
+
+        def run() -> dict[str, Any]:
+            with open_dict(composed):
+                composed.logdir = str(folder.path)
+                if self.preemptible and _is_training_run(folder):
+                    composed.resume = "auto"
+            if not folder.config.exists():
+                folder.failure.unlink(missing_ok=True)  # from a try that never started
+            return launch.run_composed(composed, str(hydra.job.config_name), overrides, self.group)
+
+        try:
+            if self.preemptible:
+                outcome["score"] = score_of(run_preemptible(run))
+            else:
+                outcome["score"] = score_of(self.pool.run(run) if self.pool else run())
+        except Exception as error:
+            outcome |= _failure(error, str(hydra.job.config_name))
+            warn(f"Job {hydra.job.num} failed: {outcome['error']}")
+            if not folder.config.exists():  # a run that has started writes its own
+                _write(folder.failure, {name: outcome[name] for name in ("error", "overrides")})
+        gc.collect()  # agents hold cycles, and the next job should not wait to get their memory
+        _write(self.ledger / f"{hydra.job.num}.json", outcome)
+        if "error" in outcome and self.raises:
+            raise RunError(outcome["error"])
+        return outcome.get("score")
+
+
+def score_of(result: dict[str, Any]) -> float | None:
+    """What a search maximises: success, else return, else minus the held-out loss."""
+    score = result.get("final") or result
+    for name in ("success", "return"):
+        if score.get(name) is not None:
+            return float(score[name])
+    return None if result.get("val_loss") is None else -float(result["val_loss"])
+
+
+def _is_training_run(folder: RunFolder) -> bool:
+    return folder.config.exists() and JOBS[folder.read_config()["job"]].trains
+
+
+def _failure(error: Exception, job: str) -> dict[str, Any]:
+    if isinstance(error, CONFIG_ERRORS):
+        error = explain(error, job)
+    if isinstance(error, UserError | RunError):
+        return {"error": str(error), "mistake": isinstance(error, UserError)}
+    traceback.print_exception(error)
+    return {"error": repr(error), "mistake": False}
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    with suppress(OSError), atomic_write(path) as file:  # the disk may be what failed
+        file.write(json.dumps(content).encode() + b"\n")

@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 try:
@@ -27,7 +28,9 @@ FAILURE, USER_MISTAKE, SIGNALLED = 1, 2, 128
 
 def _run_job(composed: DictConfig) -> None:
     runtime = HydraConfig.get()
-    launch.run_composed(composed, str(runtime.job.config_name), list(runtime.overrides.task))
+    name = str(runtime.job.config_name)
+    with _explaining(name):  # here, before Hydra adds words of its own
+        launch.run_composed(composed, name, list(runtime.overrides.task))
 
 
 def _is_dppo(args: Namespace, name: str) -> bool:
@@ -67,29 +70,36 @@ def _end(message: object, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main() -> None:
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted below
-    compose.register()
-    name = ""
+@contextmanager
+def _explaining(job: str) -> Iterator[None]:
+    """End with one line and the right status, for every error that is not a bug."""
     try:
-        args = command_line.parse(sys.argv[1:])
-        name = command_line.config_name(args)
-        if args.help and name in SCHEMAS:
-            print(compose.help_text(name), end="")
-            return
-        if args.cfg and name in ("finetune", "eval", "collect", "ppo"):
-            print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
-        _run(args, name)
+        yield
     except UserError as error:
         _end(f"error: {error}", USER_MISTAKE)
     except compose.CONFIG_ERRORS as error:
-        _end(f"error: {compose.explain(error, name)}", USER_MISTAKE)
+        _end(f"error: {compose.explain(error, job)}", USER_MISTAKE)
     except RunError as error:
         _end(f"error: {error}", FAILURE)
     except Stopped as stop:
         _end(stop, SIGNALLED + stop.signal)
     except KeyboardInterrupt:
         _end("Interrupted.", SIGNALLED + signal.SIGINT)
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted here
+    compose.register()
+    with _explaining(""):
+        args = command_line.parse(sys.argv[1:])
+        name = command_line.config_name(args)
+    if args.help and name in SCHEMAS:
+        print(compose.help_text(name), end="")
+        return
+    if args.cfg and name in ("finetune", "eval", "collect", "ppo"):
+        print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
+    with _explaining(name):
+        _run(args, name)
 
 
 if __name__ == "__main__":

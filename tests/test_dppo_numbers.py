@@ -42,15 +42,16 @@ def score_chains(policy, want):
     return picks, policy.score(features[picks.row], want["chains"], picks)
 
 
-@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp"])
+@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp", "ddim_unet", "gaussian_mlp"])
 def test_actions(case):
     want = expected(case)
     policy = policytune.load_policy(import_case(CASES / case))
-    actions = policy.plan(want["observations"].numpy(), want["noise"].numpy())
+    noise = want["noise"].numpy() if "noise" in want else None
+    actions = policy.plan(want["observations"].numpy(), noise)
     np.testing.assert_allclose(actions, want["actions"], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp"])
+@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp", "ddim_unet"])
 @torch.no_grad()
 def test_log_probabilities(case):
     want, policy = expected(case), read_policy(import_case(CASES / case))
@@ -99,7 +100,8 @@ def test_scheduler(case):
     [
         ("time_dim: 16", "time_dim: 8", "has shape"),
         ("activation_type: ReLU", "use_layernorm: true", "disagree on whether"),
-        ("mlp_diffusion.DiffusionMLP", "unet.Unet1D", "describes a Unet1D"),
+        ("DiffusionMLP", "VisionDiffusionMLP", "VisionDiffusionMLP is not supported"),
+        ("time_dim: 16", "gated: true", "model.actor.gated is not supported"),
         ("obs_dim: 11", "obs_dim: 12", "obs_min has size 11"),
         ("time_dim: 16", "time_dim: ${eval:'__import__(\"os\").getpid()'}", "cannot work out"),
         ("randn_clip_value: 3", "eps_clip_value: 2", "eps_clip_value=2"),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.types import RunMode
@@ -50,5 +51,6 @@ def preview(args: Namespace, name: str, overrides: list[str], shipped: bool = Tr
         args.config_path or ("pkg://policytune.cfg" if shipped else None)
     )
     if args.config_dir:
-        path.append("command-line", f"file://{Path(args.config_dir).absolute()}")
+        folder = f"file://{Path(args.config_dir).absolute()}"
+        path.prepend("command-line", folder, anchor=SearchPathQuery(provider="schema"))
     return ConfigLoaderImpl(path).load_configuration(name, overrides, RunMode.MULTIRUN)

@@ -1,10 +1,14 @@
 """The task of a DPPO YAML, as one of today's environments."""
 
+import json
 import re
+from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
+
 from ...util.console import say
-from ...util.errors import UserError
+from ...util.errors import UserError, first_line
 from .dppo_file import DPPOFile
 
 Keys = dict[str, Any]
@@ -17,6 +21,7 @@ _MISSING = {
     "one_leg|lamp|round_table": "Furniture-Bench",
 }
 _SCALING_WRAPPERS = ("mujoco_locomotion_lowdim", "robomimic_lowdim")
+_LOW_DIM_KEYS = ["robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos", "object"]
 
 
 def pretraining_task(dppo: DPPOFile) -> Keys:
@@ -45,6 +50,8 @@ def simulated_task(dppo: DPPOFile) -> Keys:
     dppo.skip("env.best_reward_threshold_for_success")
     if dppo.get("env.reset_at_iteration", False):
         say("note: env.reset_at_iteration is ignored. Episodes run on across iterations.")
+    if dppo.get("robomimic_env_cfg_path", None):
+        return _robomimic(dppo, name)
     return _locomotion(name) or {"task": "gym", "name": name}
 
 
@@ -61,6 +68,36 @@ def _locomotion(name: str) -> Keys:
     if (today := _LOCOMOTION[found[1]]) != name:
         say(f"note: DPPO's {name} runs as {today}, whose physics and scores differ a little.")
     return {"task": found[1], "name": today}
+
+
+def _robomimic(dppo: DPPOFile, name: str) -> Keys:
+    path = _beside_config(Path(str(dppo.get("robomimic_env_cfg_path"))).expanduser())
+    try:
+        meta = json.loads(path.read_bytes())
+        version = str(meta.get("env_version", "1.4"))
+        kwargs = {**meta["env_kwargs"], "env_name": meta["env_name"], "env_version": version}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"Cannot read robomimic_env_cfg_path={path} ({first_line(error)}). It must be a JSON "
+            "file with env_name and env_kwargs."
+        ) from error
+    wrapper = "env.wrappers.robomimic_lowdim"
+    dppo.require(f"{wrapper}.clamp_obs", False)
+    say(f"note: DPPO's {name} runs as {meta['env_name']} in today's robosuite, not in {version}.")
+    return {
+        "task": "robosuite",
+        "name": "policytune/Robosuite-v0",
+        "kwargs": kwargs,
+        "success_key": "success",
+        "obs_map": {"state": dppo.get(f"{wrapper}.low_dim_keys", _LOW_DIM_KEYS)},
+    }
+
+
+def _beside_config(path: Path) -> Path:
+    """DPPO's files name it from the root of DPPO's checkout, where its users stand."""
+    sources = HydraConfig.get().runtime.config_sources if HydraConfig.initialized() else []
+    roots = [root for s in sources if s.schema == "file" for root in Path(s.path).parents]
+    return next((root / path for root in (Path(), *roots) if (root / path).exists()), path)
 
 
 def _check_wrappers(dppo: DPPOFile) -> None:

@@ -1,0 +1,1 @@
+"""Checking data, task and policy before a long run."""

@@ -1,0 +1,104 @@
+"""What a dataset holds, and what is amiss in it whatever the task."""
+
+from typing import Any
+
+import numpy as np
+
+from ...model.settings import PolicySettings
+from ...util.console import say
+from ..dataset.episodes import Episodes
+from ..dataset.source import Source
+from .states import States, span
+
+# A range this many times that of nearly all the values comes from a glitch.
+_SPIKE = 50
+
+
+def summarise(source: Source, episodes: Episodes) -> dict[str, Any]:
+    """Say what the dataset holds, and return it for result.json."""
+    actions, lengths = episodes.actions, episodes.lengths
+    mean = actions.mean(0, dtype=np.float64)
+    say(f"{source.path}: {source.format}")
+    say(
+        f"  {len(lengths):,} episodes of {lengths.min():,} to {lengths.max():,} steps, "
+        f"{len(actions):,} in all"
+        + ("" if episodes.mean_return is None else f"; mean return {episodes.mean_return:,.1f}")
+    )
+    say(f"  actions [{actions.shape[1]}]: {span(actions)}, mean {_short(mean)}")
+    for name, values in episodes.obs.items():
+        holds = span(values) if isinstance(values, np.ndarray) else f"from {list(values.own_shape)}"
+        kind = "camera" if values.dtype == np.uint8 else "observation"
+        say(f"  {kind} {name} {list(values.shape[1:])}: {holds}")
+    for name, reason in episodes.left_out.items():
+        say(f"  left out: {name}, which {reason}")
+    if source.masks:
+        say("  masks: " + ", ".join(f"{name} ({len(x)})" for name, x in source.masks.items()))
+    if source.env_name:
+        say(f"  recorded in {source.env_name}")
+    return {
+        "format": source.format,
+        "episodes": len(lengths),
+        "steps": len(actions),
+        "action_dim": actions.shape[1],
+        "action_mean": mean.tolist(),
+        "observations": {name: list(values.shape[1:]) for name, values in episodes.obs.items()},
+    }
+
+
+def _short(values: np.ndarray) -> str:
+    return "[" + ", ".join(f"{x:.3g}" for x in values[:8]) + (", ...]" if len(values) > 8 else "]")
+
+
+def check_contents(
+    source: Source, episodes: Episodes, states: States, policy: PolicySettings
+) -> list[str]:
+    findings, actions = list(source.notes), episodes.actions
+    for name in episodes.left_out:
+        if reason := source.obs[name].unusable(episodes.places):
+            findings.append(
+                f"The observation {name!r} is left out, since it {reason}. If the policy needs "
+                "it, supply it, or choose the dataset.episodes that have it."
+            )
+    if short := int((episodes.lengths < policy.horizon_steps).sum()):
+        findings.append(
+            f"{short} of {len(episodes.lengths)} episodes are shorter than a chunk of "
+            f"{policy.horizon_steps} actions, and are padded with their last. If they are not "
+            "real episodes, leave them out with dataset.episodes."
+        )
+    if constant := np.flatnonzero(np.ptp(actions, axis=0) == 0).tolist():
+        findings.append(
+            f"The action is constant in dimensions {constant} (counting from 0), so a policy will "
+            "never move them. If fine-tuning should, pretrain with dataset.action_scaling=bounds."
+        )
+    spiked = [states.name(_spikes(states.values)), *(f"action[{i}]" for i in _spikes(actions))]
+    if names := ", ".join(filter(None, spiked)):
+        findings.append(
+            f"A few values of {names} lie over {_SPIKE} times further out than the rest, which "
+            "scaling by the range will squeeze to a point. Repair or leave out their episodes."
+        )
+    return findings
+
+
+def _spikes(values: np.ndarray) -> list[int]:
+    sample = values[:: 1 + len(values) // 100_000]
+    if len(sample) < 400 or not values.shape[1]:
+        return []
+    usual = np.ptp(np.quantile(sample, [0.005, 0.995], axis=0), axis=0)
+    whole = np.ptp(values, axis=0)
+    # A quantity that is usually at rest, as a contact force is, has no usual range.
+    return np.flatnonzero((whole > _SPIKE * usual) & (usual > 1e-2)).tolist()
+
+
+def scaling_of(values: np.ndarray) -> str | None:
+    """How [N, D] were normalised, if every dimension bears the marks of it."""
+    low, high = values.min(0), values.max(0)
+    graded = ((values > low) & (values < high)).any(0)  # flags span 0 to 1 by nature
+    if graded.sum() < 2:
+        return None
+    values, low, high = values[:, graded], low[graded], high[graded]
+    marks = {
+        "spans exactly -1 to 1": (low + 1, high - 1),
+        "spans exactly 0 to 1": (low, high - 1),
+        "has mean 0 and deviation 1": (values.mean(0, float), values.std(0, float) - 1),
+    }
+    return next((mark for mark, errors in marks.items() if np.abs(errors).max() < 5e-3), None)

@@ -1,0 +1,149 @@
+"""A few seconds of fine-tuning, to tell what the whole run would score, take and need."""
+
+import copy
+import math
+import multiprocessing
+import os
+import re
+import resource
+import sys
+import time
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from ...model.policy.base import Policy
+from ...util.console import say
+from ..config.finetune import PPOConfig
+from ..config.inspect import InspectConfig
+from ..env.make import task_spec
+from ..eval.score import Score, describe_score
+from ..finetune.ppo_agent import TrainPPOAgent
+
+_TIMING_SECONDS = 2  # an iteration that takes this long is timed well enough
+_SCORING_SECONDS = 12  # for each of the two scores
+_FEWEST_EPISODES, _USUAL_STEPS = 4, 1000
+
+
+def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
+    """result.json's entries, and the findings. Nothing is written."""
+    shared = {f.name: getattr(cfg, f.name) for f in fields(PPOConfig) if hasattr(cfg, f.name)}
+    own = {
+        "job": "finetune",
+        "base_policy_path": cfg.checkpoint,
+        "train": replace(cfg.train, n_critic_warmup_itr=0),
+        "resume": None,
+    }
+    trial = PPOConfig(**{**shared, **own})
+    trial.check_combination()
+    agent = TrainPPOAgent(trial)
+    policy = copy.deepcopy(agent.policy)  # the rehearsal trains the agent's own
+    with agent.resources:
+        agent.start()
+        estimate, steps_per_second = _time_iterations(agent)
+        limit = cfg.env.max_episode_steps or task_spec(cfg.env).max_episode_steps or _USUAL_STEPS
+        affordable = max(_FEWEST_EPISODES, int(_SCORING_SECONDS * steps_per_second / limit))
+        n_episodes, began = min(cfg.n_episodes, affordable), time.perf_counter()
+        assert agent.evaluator is not None
+        base = agent.evaluator.score(policy, "report", n_episodes)
+        per_episode = (time.perf_counter() - began) / n_episodes
+        exploring = agent.evaluator.score(_exploring(policy), "report", n_episodes)
+        estimate["memory_mb"] += _peak_megabytes()
+    estimate["seconds"] = _run_seconds(cfg, estimate, per_episode)
+    say(f"{cfg.checkpoint} in {cfg.env.name}:")
+    say(f"  base:      {describe_score(base)}")
+    say(f"  exploring: {describe_score(exploring)}")
+    say(
+        f"  fine-tuning: about {estimate['seconds_per_iteration']:.2g} s for each iteration of "
+        f"{estimate['steps_per_iteration']:,} steps, {tqdm.format_interval(estimate['seconds'])} "
+        f"in all, and {estimate['memory_mb']:,.0f} MB"
+    )
+    findings = _check_scores(base, exploring, cfg) + _check_memory(estimate["memory_mb"])
+    return {"base": base, "exploring": exploring, "estimate": estimate}, findings
+
+
+def _exploring(policy: Policy) -> Policy:
+    """The same weights, acting as they do in training."""
+    twin: Any = copy.copy(policy)
+    twin.act = lambda obs, noise: policy.explore(obs, noise).action
+    return twin
+
+
+def _time_iterations(agent: TrainPPOAgent) -> tuple[dict[str, Any], float]:
+    """From ever longer iterations, up to the real one. Also the rollout's steps per second."""
+    train, full = agent.cfg.train, agent.cfg.train.n_steps
+    train.n_steps = 1
+    agent.run_iteration()  # the first pays for warming up
+    while True:
+        train.n_steps = min(full, 3 * train.n_steps)
+        steps, began = agent.env_steps, time.perf_counter()
+        metrics = agent.run_iteration()
+        steps, seconds = agent.env_steps - steps, time.perf_counter() - began
+        if train.n_steps == full or seconds > _TIMING_SECONDS:
+            break
+    stretch = full / train.n_steps
+    estimate = {
+        "seconds_per_iteration": seconds * stretch,
+        "steps_per_iteration": round(steps * stretch),
+        "memory_mb": metrics.get("rollout_mb", 0) * (stretch - 1),
+    }
+    if agent.device.type == "cuda":
+        estimate["gpu_memory_mb"] = estimate["memory_mb"] + torch.cuda.max_memory_reserved() / 1e6
+    return estimate, steps / (metrics["time/sampling"] + metrics["time/simulator"])
+
+
+def _run_seconds(cfg: InspectConfig, estimate: dict[str, Any], per_episode: float) -> float:
+    """To the first of the run's limits, if no target is reached before."""
+    train = cfg.train
+    by_steps = (train.max_env_steps or math.inf) / max(1, estimate["steps_per_iteration"])
+    each = estimate["seconds_per_iteration"] + per_episode * train.val_episodes / train.val_freq
+    loop = min(min(train.n_train_itr or math.inf, by_steps) * each, train.max_seconds or math.inf)
+    return float(loop + per_episode * (2 * cfg.n_episodes + train.val_episodes))
+
+
+def _peak_megabytes() -> float:
+    """Of this process and its simulator workers. Libraries that they share count in each."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+    peaks = [re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()) for pid in pids]
+    return sum(int(peak[1]) for peak in peaks if peak) * 1024 / 1e6
+
+
+def _check_scores(base: Score, exploring: Score, cfg: InspectConfig) -> list[str]:
+    n, noise = base["episodes"], getattr(cfg.policy, "noise_std", None)
+    lower = f"Try a lower policy.noise_std than {noise}." if noise else "Try a lower noise."
+    if base["success"] == exploring["success"] == 0:
+        return [
+            f"The policy succeeds in none of {n} episodes, so fine-tuning has only the reward's "
+            "shaping to learn from. If the reward is sparse, pretrain longer or on more data, "
+            "and inspect that data with the task."
+        ]
+    if base["success"] and exploring["success_ci"][1] < 0.5 * base["success"]:
+        return [
+            f"Exploration noise cuts success from {base['success']:.0%} to "
+            f"{exploring['success']:.0%}, which leaves little to learn from. {lower}"
+        ]
+    drop = base["return_ci"][0] - exploring["return_ci"][1]
+    if drop > 0.5 * abs(base["return"]):
+        return [
+            f"Exploration noise cuts the return from {base['return']:,.1f} to "
+            f"{exploring['return']:,.1f}, so training would start far below the base. {lower}"
+        ]
+    return []
+
+
+def _check_memory(megabytes: float) -> list[str]:
+    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    cgroup = Path("/sys/fs/cgroup/memory.max")
+    if cgroup.is_file() and (capped := cgroup.read_text().strip()).isdecimal():
+        limit = min(limit, int(capped))
+    if megabytes * 1e6 < 0.9 * limit:
+        return []
+    return [
+        f"Fine-tuning needs about {megabytes:,.0f} MB, and this machine has {limit / 1e6:,.0f}. "
+        "Lower env.n_envs or train.n_steps, or set encoder.freeze=true."
+    ]

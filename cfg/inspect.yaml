@@ -1,0 +1,27 @@
+defaults:
+  - schema: inspect
+  - common
+  - _self_
+  - task: none
+  - policy: auto
+  - network: null
+  - objective: clip
+  # A checkpoint is tried with the settings that finetune would use.
+  - optional tuning/finetune_policy: ${policy}
+  - optional tuning/finetune_task: ${task}
+  - optional tuning/finetune_pair: ${task}_${policy}
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.inspect.inspect_job.InspectJob
+
+hydra:
+  help:
+    header: |
+      inspect: check data, task and policy before a long run.
+
+        dataset.path=PATH                    what it holds, and a starter task file
+        task=NAME                            whether the data fits it, and replays in it
+        checkpoint=PATH                      its score with and without exploration noise, and
+                                             fine-tuning's time and memory (takes finetune's keys)
+
+      Example: policytune --config-name=inspect dataset.path=demos.hdf5 task=lift

@@ -65,7 +65,9 @@ def test_pieces_change_no_gradient(base, overrides):
     with agent.resources:
         agent.start()
         rollout = agent.collector.collect(16, Stopwatch())
-    batch = make_batch(rollout, rollout.reward, agent.policy, agent.critic, gae_estimator(0.9, 0.9), 1000)
+    batch = make_batch(
+        rollout, rollout.reward, agent.policy, agent.critic, gae_estimator(0.9, 0.9), 1000
+    )
     batch.base_trace = agent._base_trace(rollout)
     with torch.no_grad():
         agent.policy.tail.mlp.last.bias += 0.03

@@ -15,6 +15,8 @@ from .episodes import Episodes
 from .pictures import Pictures, picture_shape
 from .source import ACTION_NAMES, Column, Source, Span, check_size, reading
 
+NOT_IN_TASK = "is not in the task"
+
 _REWARD_NAMES = ("rewards", "reward", "rews", "next.reward")
 _ACTION_LIKE = re.compile(r"(^|[/._])(actions?|acts?)($|[/._])", re.IGNORECASE)
 # Isaac Lab Mimic's `datagen_info` holds the target pose, which is the action in another form.
@@ -154,7 +156,7 @@ def _left_out(
     usable = [name for name in source.obs if name not in reasons]
     # With no key in common, all stay, and the mismatch with the task is what gets reported.
     if task and any(name in task.obs for name in usable):
-        reasons |= {name: "is not in the task" for name in usable if name not in task.obs}
+        reasons |= {name: NOT_IN_TASK for name in usable if name not in task.obs}
     return reasons
 
 

@@ -30,6 +30,7 @@ class CollectJob(EvalJob):
         path = self.folder.path / "dataset.npz"
         write_npz(path, episodes)
         self.folder.write_result(score)
+        self.film("collect")
         say(f"{cfg.env.name}: {describe_score(score)}")
         say(f"Wrote {len(episodes.actions):,} steps to {path}")
         head = ["policy=categorical"] if task.n_choices else []
@@ -58,7 +59,7 @@ class _Recorder:
                 self._steps[episodes[row]].append((seen, actions[row, index], reward))
             for name, array in obs.items():
                 array[live] = part.obs[name]
-            for total, addition in zip(whole[1:-1], part[1:-1], strict=True):
+            for total, addition in zip(whole[1:6], part[1:6], strict=True):
                 total[live] += addition  # on flags, this is "or"
             dropped[live] = void = part.void()
             for episode in episodes[live[void]]:  # it will be played again from its start

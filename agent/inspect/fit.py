@@ -1,5 +1,6 @@
 """Whether a dataset fits a task: the checks in their order, from sizes to a replay."""
 
+import math
 import re
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from ...util.console import say
 from ...util.errors import UserError
 from ..config.env import EnvConfig
 from ..dataset.episodes import Episodes
+from ..dataset.load import NOT_IN_TASK
+from ..dataset.pictures import picture_shape
 from ..dataset.source import Source, Span
 from ..env.make import make_env, task_spec
 from . import actions, observations, replay
@@ -18,6 +21,7 @@ from .states import States, number_keys
 from .trials import Pair, Trials
 
 _REPLAYED_STEPS = 150
+_MOST_SPARE_KEYS = 4  # a simulator with more offers all it has, and sizes match by chance
 
 
 @dataclass
@@ -59,7 +63,7 @@ def check_fit(source: Source, episodes: Episodes, cfg: EnvConfig, task: Spaces, 
                 f"The task stops after {limit} steps, and the usual demonstration takes {usual}. "
                 "If it needs that long to succeed, raise env.max_episode_steps."
             )
-    fit.findings += _check_name(source.env_name, cfg) + _check_unseen(episodes, task)
+    fit.findings += _check_name(source.env_name, cfg) + _check_unseen(source, episodes, task)
     return fit
 
 
@@ -115,15 +119,18 @@ def _check_name(recorded: str | None, cfg: EnvConfig) -> list[str]:
     ]
 
 
-def bare_name(name: str) -> str:
+def bare_name(name: object) -> str:
     return re.sub(r"^.*[:/]|-v\d+$", "", str(name)).lower()
 
 
-def _check_unseen(episodes: Episodes, task: Spaces) -> list[str]:
+def _check_unseen(source: Source, episodes: Episodes, task: Spaces) -> list[str]:
     """A key that each side has under its own name would silently go unused."""
-    unused = [name for name, why in episodes.left_out.items() if why == "is not in the task"]
+    unused = [name for name, why in episodes.left_out.items() if why == NOT_IN_TASK]
     unfed = [name for name in task.obs if name not in {*episodes.obs, *episodes.left_out}]
-    if not (unused and unfed):
+    sizes = [0 if name in task.images else math.prod(task.obs[name]) for name in unfed]
+    columns = [(name, source.obs[name]) for name in unused]
+    unused = [n for n, c in columns if (0 if picture_shape(c) else math.prod(c.shape)) in sizes]
+    if not unused or len(unfed) > _MOST_SPARE_KEYS:
         return []
     return [
         f"The data's {unused} are not in the task, whose {unfed} are not in the data, so the "

@@ -1,4 +1,4 @@
-"""Whether the data's observations are the simulator's: their ranges, their order, their pictures."""
+"""Whether the data's observations are the simulator's: their ranges, order and pictures."""
 
 from collections.abc import Iterator
 from itertools import combinations

@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from ...model.spaces import Spaces
 from ..dataset.episodes import Episodes
@@ -37,11 +38,16 @@ def _dataset(episodes: Episodes, fit: Fit, task: Spaces | None) -> Figure:
     plots["lengths"].hist(episodes.lengths, bins=20, color=_DATA)
     plots["lengths"].set(title="Episode lengths", xlabel="steps", ylabel="episodes")
     _ranges(plots["actions"], actions)
-    if task and task.action_low and task.action_dim == episodes.actions.shape[1]:
+    if (
+        task
+        and task.action_low
+        and task.action_high
+        and task.action_dim == episodes.actions.shape[1]
+    ):
         for bound, label in ((task.action_low, "the task's bounds"), (task.action_high, None)):
             plots["actions"].plot(bound[:_MOST_DIMS], "_", c=_TASK, ms=12, mew=2, label=label)
     plots["actions"].set(title="Actions", xlabel="dimension")
-    plots["actions"].xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    plots["actions"].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     plots["actions"].legend(fontsize=8)
     for dim, line in enumerate(actions[: episodes.lengths[0], :_MOST_LINES].T):
         plots["first"].plot(line, lw=1, label=f"action[{dim}]")
@@ -72,7 +78,9 @@ def _states(plot: Any, states: States, fit: Fit) -> None:
     for label, (rows, shift, colour) in starts.items():
         scaled = ((rows[:, dims] - centre) / radius).clip(-2, 2)
         plot.scatter(np.tile(dims + shift, len(rows)), scaled, s=6, c=colour, label=label)
-    plot.set_xticks(dims, [states.name([dim])[-28:] for dim in dims], rotation=90, fontsize=7)
+    plot.set_xticks(
+        dims, [states.name([dim])[-28:] for dim in dims.tolist()], rotation=90, fontsize=7
+    )
     plot.set(title="Observations, scaled by the data's range (and drawn no further out than 2)")
     plot.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
 
@@ -105,7 +113,9 @@ def _frames(data: dict[str, np.ndarray], task: dict[str, np.ndarray]) -> Figure:
     parts = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for part, (title, frames) in zip(parts, rows, strict=True):
         part.suptitle(title, fontsize=10)
-        for plot, frame in zip(part.subplots(1, len(frames), squeeze=False)[0], frames, strict=True):
+        for plot, frame in zip(
+            part.subplots(1, len(frames), squeeze=False)[0], frames, strict=True
+        ):
             colours = frame[..., :3] if frame.shape[2] >= 3 else frame[..., 0]
             plot.imshow(colours, cmap="gray", vmin=0, vmax=255)
             plot.set_axis_off()

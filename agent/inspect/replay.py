@@ -16,7 +16,9 @@ def replay_error(states: States, pairs: list[Pair]) -> float:
     shares = []
     for pair in pairs:
         data, simulator = (x[: JUDGED_STEPS + 1] / states.scale for x in pair[1:3])
-        error, motion = (np.linalg.norm(x, axis=1).mean() for x in (simulator - data, data - data[0]))
+        error, motion = (
+            np.linalg.norm(x, axis=1).mean() for x in (simulator - data, data - data[0])
+        )
         shares.append(error / (motion + 0.05))
     return float(np.median(shares))
 

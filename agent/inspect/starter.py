@@ -22,9 +22,8 @@ def shipped_task(env_name: str | None) -> str | None:
     """The task that we ship for the simulator that a dataset names."""
     for task in shipped_options("task") if env_name else ():
         keys = yaml.safe_load((CONFIG_FOLDER / "task" / f"{task}.yaml").read_text()) or {}
-        if bare_name(keys.get("kwargs", {}).get("env_name") or keys.get("name")) == bare_name(
-            str(env_name)
-        ):
+        name = keys.get("kwargs", {}).get("env_name") or keys.get("name")
+        if bare_name(name) == bare_name(env_name):
             return task
     return None
 
@@ -81,8 +80,8 @@ def match_keys(data: Spaces, task: Spaces) -> dict[str, Any]:
 
 
 def _likeness(ours: str, theirs: str) -> tuple[bool, float]:
-    last = [re.split(r"[./]", name)[-1].lower() for name in (ours, theirs)]
-    return ours == theirs, difflib.SequenceMatcher(None, *last).ratio()
+    a, b = (re.split(r"[./]", name)[-1].lower() for name in (ours, theirs))
+    return ours == theirs, difflib.SequenceMatcher(None, a, b).ratio()
 
 
 def _text(value: Any) -> str:

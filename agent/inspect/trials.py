@@ -91,7 +91,11 @@ class Trials:
 
     def first_frames(self, keys: list[str]) -> tuple[list[int], dict[str, np.ndarray]]:
         """Some episodes, and each camera's view [n, ...] of their starts, or else of a reset."""
-        env, shown, frames = SingleEnv(self._env.env, self._cfg, View([*keys, *self._states.keys], 1)), [], []
+        env, shown, frames = (
+            SingleEnv(self._env.env, self._cfg, View([*keys, *self._states.keys], 1)),
+            [],
+            [],
+        )
         for episode in self._some(12):
             if not self._start(env, episode):
                 env.reset(derive_seed(self._seed, "inspect", episode))

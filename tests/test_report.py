@@ -1,0 +1,203 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+import policytune
+from policytune.agent.report import figures
+from policytune.agent.report.groups import make_sections
+from policytune.agent.report.runs import find_runs
+
+from .helpers import FIXTURES
+
+
+def write_run(name, seed=0, final=None, curve=(), job="finetune", **settings):
+    """`curve` holds (steps, return). With no `final`, the run is unfinished."""
+    folder = Path("runs", name)
+    folder.mkdir(parents=True)
+    config = {"format_version": 1, "job": job, "seed": seed, "logdir": str(folder), "run_id": name}
+    config |= {"env": {"name": "Hopper-v5"}, "policy": {"kind": "flow"}, "lr": 0.1, **settings}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    rows = [{"env_steps": x, "train_seconds": x / 10, "eval/return": y} for x, y in curve]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    if final is not None:
+        base, final = ({"return": r, "return_ci": [r - 1, r + 1]} for r in (seed, final))
+        (folder / "result.json").write_text(json.dumps({"base": base, "final": final}))
+    return folder
+
+
+def report(*overrides):
+    return policytune.run("report", ["runs=runs", "logdir=out", *overrides])
+
+
+def table(name, **where):
+    with open(f"out/{name}.csv", newline="", encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if where.items() <= row.items()]
+
+
+def labels(pool=()):
+    sections = make_sections(find_runs(Path("runs"), set()), list(pool))
+    return {g.label: [run.name for run in g.runs] for s in sections for g in s.groups}
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing is most of a report's time."""
+    monkeypatch.setattr(figures, "draw", lambda *_: (b"", b""))
+
+
+def test_seeds_are_pooled_with_students_interval(undrawn, capsys):
+    curves = [[(100, 10), (200, 20)], [(100, 30), (300, 50)], [(200, 22), (400, 90)]]
+    for seed, (final, curve) in enumerate(zip([10, 14, 24], curves, strict=True)):
+        write_run(f"a{seed}", seed, final, curve, device=f"cuda:{seed}")
+    write_run("b", final=100, lr=0.2)
+    report()
+    single, pooled = table("summary")
+    assert [single[k] for k in ("lr", "final_return_low", "final_return_high")] == ["0.2", "99", "101"]
+    interval = stats.t.interval(0.95, 2, 16, stats.sem([10, 14, 24]))
+    assert (pooled["finished"], pooled["base_return"], pooled["final_return"]) == ("3", "1.0", "16.0")
+    got = [float(pooled[f"final_return_{end}"]) for end in ("low", "high")]
+    assert got == pytest.approx(interval, rel=1e-3)
+    assert list(pooled)[-2:] == ["train_seconds", "lr"]  # the only setting that differs
+    assert "16 [-1.91, 33.9]" in capsys.readouterr().out
+    # From the base scores, and only as far as every seed went.
+    seeds = np.array([[0, 10, 20], [1, 30, 40], [2, 12, 22]])
+    for axis, x in (("env_steps", [0, 100, 200]), ("train_seconds", [0, 10, 20])):
+        rows = table("curves", label="lr=0.1", axis=axis)
+        got = [[float(row[name]) for row in rows] for name in ("x", "mean", "low", "high")]
+        band = stats.t.interval(0.95, 2, seeds.mean(0), stats.sem(seeds))
+        np.testing.assert_allclose(got, [x, seeds.mean(0), *band], atol=0.01)
+
+
+def test_broken_runs_are_marked_and_never_pooled(undrawn, capsys):
+    write_run("done", 0, 50, [(100, 50)])
+    with (write_run("killed", 1, curve=[(50, 1), (60, None)]) / "metrics.jsonl").open("ab") as log:
+        log.write(b'{"env_steps": 70, "eval/return": NaN}\n{"env_steps": 80, "eval/ret\xe2')
+    (write_run("failed", 2, curve=[(50, 2)]) / "failure.json").write_text('{"error": "no room"}')
+    (write_run("new", 3) / "metrics.jsonl").unlink()
+    (write_run("damaged", 4, 9) / "config.yaml").write_text("job: [")
+    Path("runs/refused").mkdir()
+    Path("runs/refused/failure.json").write_text('{"error": "Too high.", "overrides": ["lr=9"]}')
+    assert report() == {"page": "out/report.html", "finished": 1, "unfinished": 2, "failed": 2}
+    (group,) = table("summary")
+    assert (group["final_return"], group["unfinished"], group["failed"]) == ("50", "2", "1")
+    assert table("runs", run="killed")[0]["last_eval_return"] == "1.0"
+    assert [row["x"] for row in table("curves", run="killed")] == ["50.0", "5.0"]
+    assert {row["seeds"] for row in table("curves")} == {"1"}
+    printed, page = capsys.readouterr(), Path("out/report.html").read_text()
+    for words in ("failed: no room", "refused: Too high. (It was given: lr=9)"):
+        assert words in printed.out and words in page
+    assert "Left out 'runs/damaged'" in printed.err
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts, self.addresses = set(), [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_names_stay_text_and_the_page_stands_alone(capsys):
+    env = {"name": "../<b>$\\x$"}
+    write_run("<script>", 0, -1, [(1, 1)], env=env, _note="<script>$\\x$</script>")
+    write_run("=1+1", 0, -2, [(1, 1)], env=env, _note="@SUM(1)")
+    (write_run("\x1b[2J\udcff", env=env) / "failure.json").write_text('{"error": "<iframe>"}')
+    report()
+    page = Page(Path("out/report.html").read_text())
+    assert not page.tags & {"script", "iframe", "b", "link"}
+    assert {"<script>", "=1+1", "<script>$\\x$</script>"} <= set(page.texts)
+    assert sum(address.startswith("data:image/svg") for address in page.addresses) == 2
+    assert all(a.startswith("data:") or Path("out", a).exists() for a in page.addresses)
+    (row,) = table("runs", run="'=1+1")
+    assert (row["_note"], row["final_return"]) == ("'@SUM(1)", "-2")
+    assert "\x1b" not in capsys.readouterr().out
+    pdfs = [path.read_bytes() for path in Path("out/figures").iterdir()]
+    assert len(pdfs) == 2 and all(pdf.startswith(b"%PDF") and b"Type3" not in pdf for pdf in pdfs)
+
+
+def test_labels_name_what_tells_a_group_apart():
+    write_run("a", policy={"kind": "diffusion", "steps": 20}, a=1, b=1, c=1)
+    write_run("b", lr=0.12341, env={"name": "Hopper-v5", "kwargs": {"g": 1}})
+    write_run("c", lr=0.12342)
+    assert labels() == {
+        "diffusion": ["a"],
+        "flow, lr=0.12341, g=1": ["b"],
+        "flow, lr=0.12342, no g": ["c"],
+    }
+    (section,) = make_sections(find_runs(Path("runs"), set()), [])
+    assert (section.named, section.unnamed) == (["policy.kind", "lr", "env.kwargs.g"], [])
+
+
+def test_a_repeated_seed_is_not_counted_twice():
+    for name, seed in [("a", 0), ("b", 1), ("c", 0)]:
+        write_run(name, seed, 1)
+    assert labels() == {"flow": ["a", "b"], "flow (repeat 1)": ["c"]}
+
+
+def test_the_machine_is_a_setting_in_a_sweep_over_it():
+    for number in range(4):
+        write_run(str(number), number % 2, 1, n_threads=1 + number // 2)
+    assert labels() == {"n_threads=1": ["0", "1"], "n_threads=2": ["2", "3"]}
+
+
+def test_seeds_may_have_their_own_base_policies():
+    for seed in (0, 1):
+        write_run(f"f{seed}", seed, 1, base_policy_path=f"/far/base{seed}")
+    assert list(labels()) == ["base_policy_path=base0", "base_policy_path=base1"]
+    assert labels(["base_policy_path"]) == {"flow": ["f0", "f1"]}
+
+
+def test_stages_and_tasks_are_kept_apart(undrawn):
+    for seed in (0, 1):
+        write_run(f"{seed}", seed, 5, job="quickstart", base_policy_path=f"runs/{seed}/pretrain")
+        write_run(f"{seed}/pretrain", seed, 3, job="pretrain")
+    (write_run("eval", job="eval") / "result.json").write_text('{"return": 7, "success": 0.5}')
+    write_run("export", job="export")
+    write_run("0/wandb/files")
+    Path("runs/linked").symlink_to(FIXTURES / "v1" / "run")
+    Path("runs/loop").symlink_to(".")
+    report()
+    found = [(row["section"], row["finished"], row["final_return"]) for row in table("summary")]
+    stored = json.loads((FIXTURES / "v1/run/result.json").read_text())["final"]["return"]
+    assert found == [
+        ("Hopper-v5", "2", "5.0"),
+        ("Hopper-v5, evaluation", "1", "7"),
+        ("Hopper-v5, pretraining", "2", "3.0"),
+        ("Obstacle-v0", "1", str(stored)),
+    ]
+    assert len(table("runs")) == 6
+
+
+def test_a_real_run_is_reported_without_torch(base):
+    shutil.copytree(base, "runs/base", ignore=shutil.ignore_patterns("checkpoint"))
+    code = "import sys, policytune; sys.modules['torch'] = None; policytune.run('report', sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", code, "runs=runs", "logdir=out"], check=True)
+    logged = [json.loads(line) for line in (base / "metrics.jsonl").read_text().splitlines()]
+    drawn = table("curves", metric="train_loss", axis="itr")
+    assert [float(row["mean"]) for row in drawn] == [row["train_loss"] for row in logged]
+    assert Path("out/figures/obstacle-v0-pretraining_eval-success_vs_train-seconds.pdf").exists()
+
+
+def test_mistakes_write_nothing():
+    Path("runs").mkdir()
+    with pytest.raises(policytune.UserError, match="holds no training or eval run"):
+        report()
+    write_run("a")
+    with pytest.raises(policytune.UserError, match=r"Did you mean policy\.kind"):
+        report("pool=[policy.knid]")
+    assert not Path("out").exists()

@@ -66,8 +66,12 @@ def check(raw: dict[str, Any], config_name: str, overrides: Sequence[str]) -> Jo
 
 
 def run_checked(cfg: JobConfig) -> dict[str, Any]:
-    from .job import Job
+    base: type
+    if cfg.job == "report":  # the one job that needs no torch
+        from .report.report_job import ReportJob as base
+    else:
+        from .job import Job as base
 
-    runner = import_class(JOBS[cfg.job].runner or cfg._target_, Job, "_target_")
+    runner = import_class(JOBS[cfg.job].runner or cfg._target_, base, "_target_")
     result: dict[str, Any] = runner(cfg).run()
     return result

@@ -12,6 +12,8 @@ import pytest
 
 import policytune
 from policytune.agent.config.env import EnvConfig
+from policytune.agent.env.make import make_renderable_env, task_spec
+from policytune.agent.eval import video
 from policytune.agent.eval.evaluate import Evaluator
 from policytune.agent.eval.score import describe_score, make_score
 from policytune.agent.policy_file import save_policy
@@ -137,6 +139,24 @@ def test_what_cannot_be_filmed_is_refused_first(monkeypatch):
     with pytest.raises(policytune.UserError, match=r"\.\[video\]"):
         evaluate("run", "n_videos=1")
     assert not Path("run").exists()
+
+
+@pytest.mark.slow
+def test_a_mujoco_video_follows_the_robot_and_leaves_its_pictures_alone():
+    cfg = EnvConfig(name="Hopper-v5", kwargs={"width": 64, "height": 64})
+    try:
+        video.check_filming(cfg)
+    except policytune.UserError as error:
+        pytest.skip(str(error))
+    with closing(make_renderable_env(cfg, task_spec(cfg))) as env:
+        env.reset(seed=0)
+        env.unwrapped.set_state(np.array([9.0, 1.25, 0, 0, 0, 0]), np.zeros(6))  # 9 m on
+        before = env.render()
+        with video._video_view(env):
+            filmed = env.render()
+        assert (env.render() == before).all()
+    brown = [(frame[..., 0] > frame[..., 2] + 30.0).sum() for frame in (before, filmed)]
+    assert brown[0] == 0 and brown[1] > 20
 
 
 def test_small_returns_show_more_decimals():

@@ -61,9 +61,17 @@ def test_seeds_are_pooled_with_students_interval(undrawn, capsys):
     write_run("b", final=100, lr=0.2)
     report()
     single, pooled = table("summary")
-    assert [single[k] for k in ("lr", "final_return_low", "final_return_high")] == ["0.2", "99", "101"]
+    assert [single[k] for k in ("lr", "final_return_low", "final_return_high")] == [
+        "0.2",
+        "99",
+        "101",
+    ]
     interval = stats.t.interval(0.95, 2, 16, stats.sem([10, 14, 24]))
-    assert (pooled["finished"], pooled["base_return"], pooled["final_return"]) == ("3", "1.0", "16.0")
+    assert (pooled["finished"], pooled["base_return"], pooled["final_return"]) == (
+        "3",
+        "1.0",
+        "16.0",
+    )
     got = [float(pooled[f"final_return_{end}"]) for end in ("low", "high")]
     assert got == pytest.approx(interval, rel=1e-3)
     assert list(pooled)[-2:] == ["train_seconds", "lr"]  # the only setting that differs
@@ -185,7 +193,7 @@ def test_stages_and_tasks_are_kept_apart(undrawn):
 
 def test_a_real_run_is_reported_without_torch(base):
     shutil.copytree(base, "runs/base", ignore=shutil.ignore_patterns("checkpoint"))
-    code = "import sys, policytune; sys.modules['torch'] = None; policytune.run('report', sys.argv[1:])"
+    code = "import sys, policytune as p; sys.modules['torch'] = None; p.run('report', sys.argv[1:])"
     subprocess.run([sys.executable, "-c", code, "runs=runs", "logdir=out"], check=True)
     logged = [json.loads(line) for line in (base / "metrics.jsonl").read_text().splitlines()]
     drawn = table("curves", metric="train_loss", axis="itr")

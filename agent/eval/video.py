@@ -1,7 +1,8 @@
 """Filming evaluation episodes."""
 
 import math
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -89,4 +90,31 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         return outcome
 
     def _shoot(self) -> None:
-        self._film.add(np.asarray(self.env.render()), self.metadata["render_fps"] / self._stride)
+        with _video_view(self.env):
+            frame = np.asarray(self.env.render())
+        self._film.add(frame, self.metadata["render_fps"] / self._stride)
+
+
+@contextmanager
+def _video_view(env: gymnasium.Env[Any, Any]) -> Iterator[None]:
+    """Set up MuJoCo for one frame, and then put it back, since the policy may see pictures too.
+
+    gymnasium's default camera stands still while a robot runs out of view. Shadows and
+    reflections take 70% of a frame's time without a GPU.
+    """
+    if (renderer := getattr(env.unwrapped, "mujoco_renderer", None)) is None:
+        yield
+        return
+    import mujoco
+
+    if renderer.viewer is None:
+        env.render()  # opens it
+    flags, camera = renderer.viewer.scn.flags, renderer.camera_id
+    saved = flags.copy()
+    flags[mujoco.mjtRndFlag.mjRND_SHADOW] = flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = 0
+    if camera == -1:  # the default, which is also what a model with no such camera gives
+        renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+    try:
+        yield
+    finally:
+        flags[:], renderer.camera_id = saved, camera

@@ -30,8 +30,9 @@ class Run:
     def score(self, which: str) -> Score | None:
         """`base` or `final`. An eval job's whole result is its final score."""
         whole = which == "final" and self.config.get("job") == "eval"
-        score = self.result if whole else self.result.get(which)
-        return score if isinstance(score, dict) and _is_number(score.get("return")) else None
+        score: Any = self.result if whole else self.result.get(which)
+        is_score = isinstance(score, dict) and _is_number(score.get("return"))
+        return {"success": None, **score} if is_score else None
 
     def latest(self, name: str) -> float | None:
         return next((row[name] for row in reversed(self.rows) if name in row), None)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ...util.console import warn
 from ...util.errors import UserError
 from .env import TASK_KEYS, EnvConfig
 
@@ -40,9 +39,6 @@ def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
             "task=robosuite is built from the env_args of a robomimic file, and there are none. "
             "Give such a dataset.path, use task=lift, or add env.kwargs.env_name=NAME."
         )
-    if not str(version := recorded.get("env_version") or "1.4 or older").startswith("1.5"):
-        warn(
-            f"{dataset_path} was recorded with robosuite {version}, whose observations and "
-            "physics differ from those of 1.5. Check it with --config-name=inspect."
-        )
-    env.kwargs = {**recorded["env_kwargs"], "env_name": recorded.get("env_name"), **env.kwargs}
+    # Files from before robomimic stated the version are older than 1.5.
+    made_by = {"env_name": recorded.get("env_name"), "env_version": recorded.get("env_version") or "1.4"}
+    env.kwargs = {**recorded["env_kwargs"], **made_by, **env.kwargs}

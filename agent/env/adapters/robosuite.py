@@ -35,21 +35,25 @@ _FIXED = {
     "seed": 0,
 }
 _VIDEO_SIZE = 320
+# In TwoArmTransport, Stack and Door.
+_ONCE_LAST = {"payload_in_target_bin", "trash_in_trash_bin", "cubeA_to_cubeB", "hinge_qpos", "handle_qpos"}
 
 
 class Robosuite(gymnasium.Env[Any, Any]):
-    """Takes the arguments of `robosuite.make`."""
+    """Takes the arguments of `robosuite.make`, and the `env_version` whose `object` to give."""
 
     def __init__(
-        self, env_name: str, robots: Any = "Panda", render_mode: str | None = None, **kwargs: Any
+        self, env_name: str, robots: Any = "Panda", env_version: Any = "1.5", render_mode: str | None = None, **kwargs: Any
     ) -> None:
-        if env_name not in (known := _library.ALL_ENVIRONMENTS):
-            raise UserError(f"robosuite has no task {env_name!r}. {suggest(str(env_name), known)}")
         self.render_mode, robots = render_mode, _listed(robots)
+        _check_known("task", env_name, _library.ALL_ENVIRONMENTS)
+        for robot in robots:
+            _check_known("robot", robot, _library.ALL_ROBOTS)
         if controllers := kwargs.get("controller_configs"):
             kwargs["controller_configs"] = _for_today(controllers, robots)
         self._make = functools.partial(_library.make, env_name, robots, **{**kwargs, **_FIXED})
         self._env = self._make()
+        self._old_layout = str(env_version).split(".")[:2] in [["1", str(n)] for n in range(5)]
         self._renderers: dict[tuple[str, int, int], MujocoRenderer] = {}
         names = _listed(kwargs.get("camera_names", "agentview"))
         heights, widths = (
@@ -72,6 +76,9 @@ class Robosuite(gymnasium.Env[Any, Any]):
 
     def _observe(self, raw: dict[str, Any]) -> dict[str, Any]:
         named = {"object" if name == "object-state" else name: raw[name] for name in raw}
+        if self._old_layout and "object" in named:
+            parts = [n for n in raw if getattr(self._env._observables.get(n), "modality", "") == "object"]
+            named["object"] = _object_before_1_5({name: raw[name] for name in parts})
         return {**named, "states": self._env.sim.get_state().flatten()}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -103,8 +110,7 @@ class Robosuite(gymnasium.Env[Any, Any]):
     def _draw(self, camera: str, height: int, width: int) -> np.ndarray:
         if (view := (camera, height, width)) not in self._renderers:
             sim = self._env.sim
-            if camera not in (known := sim.model.camera_names):
-                raise UserError(f"robosuite has no camera {camera!r}. {suggest(camera, known)}")
+            _check_known("camera", camera, sim.model.camera_names)
             model, buffer = sim.model._model, sim.model.vis.global_
             buffer.offwidth, buffer.offheight = width, height
             self._renderers[view] = renderer = MujocoRenderer(
@@ -127,8 +133,23 @@ class Robosuite(gymnasium.Env[Any, Any]):
         self._env.close()
 
 
+def _check_known(kind: str, name: Any, known: Any) -> None:
+    if str(name) not in known:
+        raise UserError(f"robosuite has no {kind} {name!r}. {suggest(str(name), known)}")
+
+
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _object_before_1_5(parts: dict[str, Any]) -> np.ndarray:
+    """Version 1.5 reordered this vector, and turned one of Lift's parts round."""
+    order = list(parts)
+    for index, name in enumerate(parts):
+        if name.endswith("_to_robot0_eef_pos"):  # an object's pose came before its relative pose
+            order[index : index + 4] = order[index + 2 : index + 4] + order[index : index + 2]
+    order.sort(key=_ONCE_LAST.__contains__)
+    return np.hstack([-parts[n] if n == "gripper_to_cube_pos" else parts[n] for n in order])
 
 
 def _for_today(controllers: Any, robots: list[str]) -> list[Any]:

@@ -36,13 +36,14 @@ class Spaces:
 
     def check_fits(self, task: "Spaces", what: str, task_name: str) -> None:
         """Refuse data or a policy, named by `what`, that cannot act in the task."""
-        if problem := self._mismatch(task):
+        if problem := self.mismatch(task):
             raise UserError(
                 f"{what} does not fit {task_name}: {problem}. Choose the task it was made for, "
                 "or match the keys with env.obs_map: --config-name=inspect drafts a task file."
             )
 
-    def _mismatch(self, task: "Spaces") -> str | None:
+    def mismatch(self, task: "Spaces") -> str | None:
+        """Why these spaces cannot act in the task, if they cannot."""
         for name, shape in self.obs.items():
             if name not in task.obs:
                 return f"it has the observation {name!r}, and the task only {list(task.obs)}"

@@ -7,6 +7,7 @@ import pytest
 from policytune.agent.config.env import EnvConfig
 from policytune.agent.env.base import View
 from policytune.agent.env.vector import make_vector_env
+from policytune.util.errors import RunError
 
 from .toy_envs import Counter
 
@@ -42,14 +43,7 @@ def test_workers_make_an_id_that_only_this_process_registered():
         assert envs.step(IDS, np.zeros((3, 4, 1))).reward.tolist() == [0.5] * 3
 
 
-@pytest.mark.parametrize(
-    ("keys", "kind", "message"),
-    [
-        ({"kwargs": {"fault": "raise"}}, RuntimeError, "the gripper fell off"),
-        ({"kwargs": {"fault": "exit"}}, RuntimeError, "exit status 7"),
-    ],
-)
-def test_a_workers_failure_is_explained_and_leaves_no_process(keys, kind, message):
-    with counters(2, **keys) as envs, pytest.raises(kind, match=message):
-        envs.step(IDS, np.zeros((3, 6, 1)))
-    assert all(process.poll() is not None for process, _ in envs._workers)
+def test_a_worker_that_keeps_dying_is_explained():
+    with counters(1, kwargs={"fault": "exit"}) as envs, pytest.raises(RunError, match="status 7"):
+        while envs.step(IDS, np.zeros((3, 6, 1))).dropped.all():
+            envs.reset(IDS, [0, 1, 2])

@@ -42,7 +42,7 @@ def score_chains(policy, want):
     return picks, policy.score(features[picks.row], want["chains"], picks)
 
 
-@pytest.mark.parametrize("case", ["ddpm_mlp", "ddim_mlp", "ddim_unet", "gaussian_mlp"])
+@pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir() if path.is_dir()))
 def test_actions(case):
     want = expected(case)
     policy = policytune.load_policy(import_case(CASES / case))
@@ -62,6 +62,31 @@ def test_log_probabilities(case):
     torch.testing.assert_close(each, want["log_probs"], atol=1e-4, rtol=1e-5)
     reduced = want["log_probs"][:, :, : policy.settings.act_steps].clamp(-5, 2).mean((2, 3))
     torch.testing.assert_close(decisions.log_prob, reduced.flatten(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("case", ["gaussian_learned", "gaussian_state"])
+@torch.no_grad()
+def test_gaussian_log_probabilities_and_entropy(case):
+    want, policy = expected(case), read_policy(import_case(CASES / case))
+    policy.reset_noise()  # as PPO does first: it must keep what DPPO learned
+    _, decisions = score_chains(policy, {**want, "chains": want["samples"]})
+    torch.testing.assert_close(decisions.log_prob, want["log_probs"], atol=1e-4, rtol=0)
+    torch.testing.assert_close(decisions.entropy.mean(), want["entropy"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("case", "used"), [("unet_plain", "ema"), ("gaussian_learned", "model")])
+def test_a_pretraining_checkpoint_gives_the_weights_that_dppo_fine_tunes(tmp_path, case, used):
+    folder = shutil.copytree(CASES / case, tmp_path / "case")
+    model = torch.load(folder / "state_1.pt")["model"]
+    good = {name: tensor for name, tensor in model.items() if name.startswith("network.")}
+    zeros = {name: 0 * tensor for name, tensor in good.items()}
+    torch.save({"model": zeros, "ema": zeros, used: good}, folder / "state_10.pt")
+    (folder / "state_1.pt").write_text("an earlier one, which a run folder does not stand for")
+    want = np.load(folder / "expected.npz")
+    actions = policytune.load_policy(import_case(folder)).plan(
+        want["observations"], want.get("noise")
+    )
+    np.testing.assert_allclose(actions, want["actions"], atol=1e-4, rtol=0)
 
 
 @torch.no_grad()

@@ -29,6 +29,7 @@ DIRECT = {
         c: ["policy=gaussian", f"policy.covariance={c}"]
         for c in ("learned", "fixed", "state", "full")
     },
+    "bounded": ["policy=bounded_gaussian", "policy.learn_noise=true", "policy.act_steps=2"],
     "gmm": ["policy=gmm", "policy.act_steps=2"],
     "categorical": ["policy=categorical"],
 }

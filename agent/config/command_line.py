@@ -36,12 +36,18 @@ def config_name(args: Namespace) -> str:
         if item.lstrip("+").startswith("resume=") and not args.multirun:
             (resume,) = OverridesParser.create().parse_overrides([item])
             if (path := resume.value()) not in (None, "auto"):
-                return str(RunFolder(Path(str(path)).expanduser()).read_config()["job"])
+                return _job_in(Path(str(path)).expanduser())
     for name in shipped_options("experiment"):
         if f"experiment={name}" in args.overrides:
             recipe = OmegaConf.load(CONFIG_FOLDER / "experiment" / f"{name}.yaml")
             return str(OmegaConf.select(recipe, "job", default="quickstart"))
     return "quickstart"
+
+
+def _job_in(logdir: Path) -> str:
+    if (logdir / "multirun.yaml").exists():
+        raise UserError(f"{logdir} holds a sweep. Repeat the sweep's command with resume=auto.")
+    return str(RunFolder(logdir).read_config()["job"])
 
 
 def preview(args: Namespace, name: str, overrides: list[str], shipped: bool = True) -> DictConfig:

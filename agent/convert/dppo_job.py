@@ -5,7 +5,6 @@ from dataclasses import fields
 from functools import reduce
 from typing import Any
 
-from ...util.console import warn
 from ...util.errors import UserError, suggest
 from ..config.schema import SCHEMAS
 from .dppo_file import DPPOFile, Unset
@@ -67,7 +66,6 @@ def translate(dppo: DPPOFile) -> Keys:
         if key.partition(".")[0] not in known:
             raise UserError(f"{dppo.name}: the key {key} is not supported. {suggest(key, known)}")
         _put(keys, key, dppo.get(key))
-    _keep_rates_falling(keys.get("train"))
     return keys
 
 
@@ -142,14 +140,3 @@ def _evaluation(dppo: DPPOFile) -> Keys:
 def _videos(dppo: DPPOFile, key: str) -> int:
     count = dppo.count(key, 0)
     return count if dppo.get("env.save_video", False) else 0
-
-
-def _keep_rates_falling(train: Any) -> None:
-    """DPPO's files repeat a flat rate as `min_lr`, which a lower rate alone would turn over."""
-    pairs = {"learning_rate": "lr", "actor_lr": "actor_lr", "critic_lr": "critic_lr"}
-    for name, stem in pairs.items():
-        with suppress(KeyError, TypeError):  # absent, or for the schema to refuse
-            schedule = train[f"{stem}_scheduler"]
-            if schedule["min_lr"] > train[name] > 0:
-                warn(f"train.{stem}_scheduler.min_lr is above train.{name}, so the rate is flat.")
-                schedule["min_lr"] = train[name]

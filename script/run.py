@@ -27,10 +27,9 @@ FAILURE, USER_MISTAKE, SIGNALLED = 1, 2, 128
 
 
 def _run_job(composed: DictConfig) -> None:
-    runtime = HydraConfig.get()
-    name = str(runtime.job.config_name)
+    name = str(HydraConfig.get().job.config_name)
     with _explaining(name):  # here, before Hydra adds words of its own
-        launch.run_composed(composed, name, list(runtime.overrides.task))
+        launch.run_composed(composed, name, compose.typed_overrides())
 
 
 def _is_dppo(args: Namespace, name: str) -> bool:

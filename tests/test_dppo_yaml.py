@@ -1,6 +1,7 @@
 """YAML files in DPPO's style, run as they are."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 import policytune
 from policytune.agent.convert.dppo_file import DPPOFile
 from policytune.agent.convert.dppo_run import job_config
+from policytune.agent.launch import run_composed
 from policytune.agent.policy_file import read_policy
 
 from .entry_point import status_of
@@ -94,7 +97,8 @@ def dppo_environment(monkeypatch):
 
 
 def test_a_finetuning_yaml_keeps_its_settings_and_its_weights(capsys):
-    assert run(finetuning("ddpm_mlp"), *QUICK, "env.n_envs=3", "model.clip_ploss_coef=0.07") == 0
+    keys = ["act_steps=4", "env.n_envs=${eval:'${seed} - 4'}", "model.clip_ploss_coef=0.07"]
+    assert run(finetuning("ddpm_mlp"), *QUICK, *keys) == 0
     assert "hopper-expert-v2 runs as Hopper-v5" in capsys.readouterr().out
     (logdir,) = Path("logs/hopper-expert-v2_k4").glob("2*_7")
     config, rows = config_of(logdir), metrics(logdir)
@@ -115,6 +119,7 @@ def test_a_finetuning_yaml_keeps_its_settings_and_its_weights(capsys):
     assert not (logdir / ".hydra").exists() and not list(Path().rglob("*.log"))
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_or_without_the_yaml_but_not_from_another_base(capsys):
     content, keys = finetuning("gaussian_mlp"), [*QUICK, "logdir=run", "resume=auto"]
     assert run(content, *keys, "train.n_train_itr=1") == 0
@@ -163,7 +168,7 @@ def test_pretraining_and_then_finetuning_from_our_checkpoint(case, agent, model)
 
 def test_an_evaluation_yaml_says_which_steps_are_fine_tuned(capsys):
     content = without_ppo("ddpm_mlp", "EvalDiffusionAgent", "DiffusionEval", ft_denoising_steps=0)
-    content |= {"n_steps": 20, "render_num": 0}
+    content |= {"n_steps": 20, "act_steps": 4, "render_num": 0}
     scores = []
     for steps in (0, 3):
         keys = ["device=cpu", f"model.ft_denoising_steps={steps}", f"logdir=k{steps}"]
@@ -173,6 +178,7 @@ def test_an_evaluation_yaml_says_which_steps_are_fine_tuned(capsys):
     assert scores[0]["episodes"] == 4 and scores[0]["return"] != scores[1]["return"]
 
 
+@pytest.mark.slow
 def test_a_yaml_with_no_base_starts_from_seeded_weights_and_sweeps():
     content = finetuning("gaussian_mlp") | {"base_policy_path": None}
     assert run(content, "--multirun", "seed=1,2", *QUICK, "train.n_train_itr=1") == 0
@@ -203,10 +209,13 @@ def test_a_yaml_with_no_base_starts_from_seeded_weights_and_sweeps():
         ("obs_dim=many", "obs_dim must be a whole number"),
     ],
 )
-def test_what_cannot_run_is_refused_by_name_and_leaves_nothing(override, message, capsys):
-    assert run(finetuning("ddpm_mlp"), *QUICK, override) == 2
-    assert message in capsys.readouterr().err
-    assert [path.name for path in Path().iterdir()] == ["dppo"]
+def test_what_cannot_run_is_refused_by_name_and_leaves_nothing(override, message):
+    content = OmegaConf.create(finetuning("ddpm_mlp"))
+    del content["defaults"], content["hydra"]
+    content.merge_with_dotlist([*QUICK, override])
+    with pytest.raises(policytune.UserError, match=re.escape(message)):
+        run_composed(content, "mine", [])
+    assert not list(Path().iterdir())
 
 
 def test_robomimic_keys_are_joined_in_their_order():

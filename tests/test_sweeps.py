@@ -110,6 +110,7 @@ def test_a_search_maximises_the_score_and_outlives_a_bad_trial():
     assert read(".", "optimization_results.yaml")["best_value"] == max(scores)
 
 
+@pytest.mark.slow
 def test_a_search_in_which_every_trial_fails_says_why(capsys):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     assert status_of(*SWEEP, *SEARCH, "train.gamma=interval(2,3)") == 2

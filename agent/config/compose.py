@@ -13,6 +13,7 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import (
     ConfigCompositionException,
     HydraException,
@@ -82,6 +83,11 @@ def open_override(argument: str, any_key: bool = False) -> str:
         raise UserError(f"There is no {argument}. {suggest('', shipped_options(group[1]))}")
     is_nested_key = re.match(r"(?!hydra\.)\w+(\.\w+)+=", argument)
     return f"++{argument}" if is_nested_key else argument
+
+
+def typed_overrides() -> list[str]:
+    """The running job's, as they were typed: reading them plainly would fill in each `${...}`."""
+    return cast(list[str], OmegaConf.to_container(HydraConfig.get().overrides.task))
 
 
 def to_plain(composed: DictConfig) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ...util.atomic import atomic_write
 from ...util.console import warn
 from ...util.errors import RunError, UserError
 from .. import launch
-from ..config.compose import CONFIG_ERRORS, explain
+from ..config.compose import CONFIG_ERRORS, explain, typed_overrides
 from ..config.schema import JOBS
 from ..run_folder import RunFolder
 from .stopping import WorkerPool, run_preemptible
@@ -33,7 +33,7 @@ class SweepJob:
 
     def __call__(self, composed: DictConfig) -> float | None:
         hydra = HydraConfig.get()
-        folder, overrides = RunFolder(Path(hydra.runtime.output_dir)), list(hydra.overrides.task)
+        folder, overrides = RunFolder(Path(hydra.runtime.output_dir)), typed_overrides()
         outcome: dict[str, Any] = {"overrides": [item.removeprefix("++") for item in overrides]}
 
         def run() -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..model.policy.base import Policy
 from ..util.checkpoint import read_checkpoint
-from ..util.console import Progress, say
+from ..util.console import Progress, say, warn
 from ..util.errors import RunError, Stopped, UserError, first_line
 from ..util.signals import StopRequest
 from ..util.tracker import Tracker
@@ -18,7 +18,8 @@ from .config.common import TrainConfig
 from .config.resume import changes, describe_changes
 from .eval.curve import plot_curve
 from .eval.evaluate import Evaluator
-from .eval.score import Score, rank
+from .eval.score import Score, rank, return_format
+from .eval.video import check_filming, record_video
 from .job import Job
 from .policy_file import read_policy, save_policy
 
@@ -70,6 +71,8 @@ class TrainAgent(Job):
     def start(self) -> None:
         """Open simulators and check them, before anything is written."""
         self.fit_threads_to(self.policy)
+        if self.cfg.n_videos:
+            check_filming(self.cfg.env)
         if self.cfg.env.name is not None:
             evaluator = Evaluator(self.cfg.env, self.policy, self.cfg.seed, self.n_cores)
             self.evaluator = self.resources.enter_context(closing(evaluator))
@@ -261,7 +264,22 @@ class TrainAgent(Job):
         assert self.evaluator is not None
         best = read_policy(self.folder.best)
         self.place(best)
+        self.film("after", best)
         return self.evaluator.score(best, "report", self.cfg.n_episodes)
+
+    def film(self, name: str, policy: Policy) -> None:
+        """Record the first `n_videos` reported episodes. A lost video never ends a run."""
+        cfg, path = self.cfg, self.folder.path / "videos" / f"{name}.mp4"
+        if not cfg.n_videos:
+            return
+        try:
+            record_video(path, cfg.env, policy, cfg.seed, cfg.n_videos)
+        except Exception as error:
+            warn(f"Could not record {path}: {first_line(error)}.")
+            return
+        say(f"Video: {path}")
+        if self.tracker:
+            self.tracker.video(f"video/{name}", path)
 
     def _status(self, row: Metrics) -> str:
         parts = [f"itr {self.itr}"]
@@ -270,7 +288,7 @@ class TrainAgent(Job):
         if self.env_steps:
             parts.append(f"{self.env_steps:,} steps")
         if score := self.last_score:
-            parts.append(f"return {score['return']:,.1f}")
+            parts.append(f"return {score['return']:{return_format(score)}}")
             if score["success"] is not None:
                 parts.append(f"success {score['success']:.0%}")
         return ", ".join(parts)

@@ -18,3 +18,22 @@ class AdaptiveKLController:
 
     def load_state_dict(self, state: dict[str, float]) -> None:
         self.coef = state["coef"]
+
+
+class PeriodicKLController(AdaptiveKLController):
+    """APPO's rule: `update` only takes note, and `adapt` acts on the mean since it last did."""
+
+    def __init__(self, coef: float, target: float) -> None:
+        super().__init__(coef, target)
+        self._seen: list[float] = []
+
+    def update(self, kl: float) -> None:
+        self._seen.append(kl)
+
+    def adapt(self) -> None:
+        kl = sum(self._seen) / len(self._seen) if self._seen else self.target
+        if kl > 2 * self.target:
+            self.coef *= 1.5
+        elif kl < self.target / 2:
+            self.coef *= 0.5
+        self._seen.clear()

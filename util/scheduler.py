@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from torch.optim import Optimizer
 
 
@@ -89,3 +90,8 @@ def half_cosine(share: float) -> float:
 def interpolate(start: float, end: float | None, share: float) -> float:
     """`start`, moved linearly towards `end` if there is one."""
     return start if end is None else start + (end - start) * min(share, 1.0)
+
+
+def piecewise_linear(points: list[list[float]], x: float) -> float:
+    """The line through `points` [[x, y], ...] at `x`. Beyond them, it is flat."""
+    return float(np.interp(x, *np.transpose(points)))

@@ -14,3 +14,6 @@ class Stopwatch:
         now = time.perf_counter()
         self.seconds[name] += now - self._last
         self._last = now
+
+    def since_lap(self) -> float:
+        return time.perf_counter() - self._last

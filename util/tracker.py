@@ -1,5 +1,6 @@
 """Weights & Biases, kept from ever prompting, stalling or ending a run."""
 
+import contextlib
 import netrc
 import os
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ class Tracker:
             self._run.log(make(wandb))
         except Exception as error:
             warn(f"wandb failed ({first_line(error)}). metrics.jsonl is still being written.")
-            self._run = None
+            self._give_up(error)
 
     def close(self, result: dict[str, Any] | None) -> None:
         """Finish the wandb run, as failed if there is no result."""
@@ -80,6 +81,15 @@ class Tracker:
             self._run.finish(exit_code=int(result is None))
         except Exception as error:
             warn(f"wandb could not finish its run: {first_line(error)}.")
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._run = None
+        if isinstance(error, ConnectionError):  # its process died: let the next run start another
+            import wandb
+
+            with contextlib.suppress(Exception):
+                wandb.teardown()
 
 
 def _start(folder: Path, config: dict[str, Any], mode: Any, names: dict[str, Any]) -> Any:

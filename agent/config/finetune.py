@@ -15,9 +15,18 @@ class PPOConfig(TrainConfig):
     objective: ObjectiveConfig = section(ObjectiveConfig)
     train: PPOTrainConfig = section(PPOTrainConfig)
 
+    @property
+    def from_scratch(self) -> bool:
+        return self.job != "quickstart" and self.base_policy_path is None
+
     def check_combination(self) -> None:
         """Run once the policy and task are final, which may take a checkpoint or a simulator."""
         kind = self.policy.kind
+        if self.from_scratch and self.policy.denoises:
+            raise UserError(
+                f"policy={kind} needs pretraining, and this run starts from scratch. "
+                "Run pretrain and then finetune, or use policy=gaussian."
+            )
         if self.train.ent_coef and not self.policy.entropy_learns:
             raise UserError(
                 f"train.ent_coef={self.train.ent_coef} would do nothing: the entropy of this "
@@ -36,14 +45,9 @@ class PPOConfig(TrainConfig):
             )
         if self.train.target_success is not None and self.env.success_key is None:
             raise UserError("train.target_success needs a task with success. Set env.success_key.")
-        if self.job == "ppo" and self.policy.denoises:
+        if self.train.use_bc_loss and self.from_scratch:
             raise UserError(
-                f"policy={kind} needs pretraining, and the ppo job starts from scratch. "
-                "Run pretrain and then finetune, or use policy=gaussian."
-            )
-        if self.train.use_bc_loss and self.job == "ppo":
-            raise UserError(
-                "train.use_bc_loss holds a policy near its base, and the ppo job has none. "
+                "train.use_bc_loss holds a policy near its base, and this run has none. "
                 "Use --config-name=finetune."
             )
 

@@ -21,6 +21,13 @@ def warn_of_idle_keys(cfg: PPOConfig) -> None:
         warn("train.vf_coef=0 turns off the critic's learning. 0.5 is usual.")
     if cfg.train.use_bc_loss and cfg.train.bc_loss_coeff == 0:
         warn("train.bc_loss_coeff=0 turns off the BC loss that train.use_bc_loss asks for.")
+    for name in ("actor_lr", "critic_lr"):
+        peak, least = getattr(cfg.train, name), getattr(cfg.train, f"{name}_scheduler").min_lr
+        if (least or 0) > peak:
+            warn(
+                f"train.{name}_scheduler.min_lr={least} is above train.{name}={peak}, "
+                "so the rate rises towards it."
+            )
     for switch, names in _SWITCHES.items():
         section, switch_name = switch.split(".")
         keys = getattr(cfg, section)

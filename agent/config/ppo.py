@@ -100,8 +100,9 @@ class PPOTrainConfig:
                 f"{prefix}max_seconds."
             )
         for name in ("actor_lr", "critic_lr"):
-            peak, least = getattr(self, name), getattr(self, f"{name}_scheduler").min_lr
-            if least is not None and least > peak:
+            peak, schedule = getattr(self, name), getattr(self, f"{name}_scheduler")
+            # Some of DPPO's published cycles do run upside down, so those get a warning.
+            if (least := schedule.min_lr or 0) > peak and not schedule.asks_for_cycles:
                 raise UserError(
                     f"{prefix}{name}_scheduler.min_lr={least} is above {prefix}{name}={peak}. "
                     "Lower it, or set it to null."

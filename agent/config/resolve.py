@@ -21,8 +21,10 @@ from ..run_folder import check_unused
 from .common import JobConfig
 from .compose import ARCHITECTURE_SECTIONS, shipped_options
 from .finetune import PPOConfig
+from .pretrain import DataConfig
 from .resume import refuse_what_cannot_change, run_to_resume, stored_config, with_typed_keys
 from .schema import JOBS, SCHEMAS
+from .task import complete_task, inherit_task, names_task
 
 Raw = dict[str, Any]
 # Composes the user's overrides again, on top of the given group choices.
@@ -43,6 +45,10 @@ def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
     if raw["resume"] == "auto" or "experiment" in typed:  # the whole command was given again
         cfg = replace(_complete(raw, recompose, typed, fresh=False), **here)
     else:
+        if (target := stored["env"].get("_target_")) and "env._target_" not in typed:
+            from ..env.make import refuse_function
+
+            refuse_function(target)
         cfg = _checked({**with_typed_keys(stored, raw, typed), **here})
     refuse_what_cannot_change(record, cfg)
     return cfg
@@ -57,12 +63,12 @@ def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> J
         check_unused(Path(early.logdir).expanduser())
     if source := _source(raw):
         raw = _inherit(raw, source, recompose, typed)
-    if JOBS[job].needs_task and raw["env"]["name"] is None:
+    if JOBS[job].needs_task and not names_task(raw["env"]):
         raise UserError(
             f"{job} needs a task. Add task=NAME ({', '.join(shipped_options('task'))}), "
             "with env.name=ID for task=gym."
         )
-    if job == "ppo" and "kind" not in raw["policy"]:
+    if _head_is_open(raw):
         from ..env.make import describe_env
 
         discrete = describe_env(early.env).n_choices is not None
@@ -72,6 +78,7 @@ def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> J
 
 def _checked(raw: Raw) -> JobConfig:
     cfg = parse(SCHEMAS[raw["job"]], raw)
+    complete_task(cfg.env, cfg.dataset.path if isinstance(cfg, DataConfig) else None)
     if isinstance(cfg, PPOConfig):
         cfg.check_combination()
     return cfg
@@ -83,12 +90,15 @@ def _source(raw: Raw) -> str | None:
     return None if path is None else str(path)
 
 
+def _head_is_open(raw: Raw) -> bool:
+    """Whether the task's action space is still to choose the kind of policy."""
+    scratch = raw["job"] in ("ppo", "appo")
+    return scratch and isinstance(raw["policy"], dict) and "kind" not in raw["policy"]
+
+
 def _known_so_far(raw: Raw) -> Raw:
     """Without the sections whose schema or defaults a checkpoint or simulator will decide."""
-    undecided = (
-        raw["job"] == "ppo" and isinstance(raw["policy"], dict) and "kind" not in raw["policy"]
-    )
-    if not _source(raw) and not undecided:
+    if not _source(raw) and not _head_is_open(raw):
         return raw
     return {
         name: value
@@ -133,19 +143,18 @@ def _inherit(asked: Raw, path: str, recompose: Recompose, typed: set[str]) -> Ra
     architecture = stored["policy"]["architecture"]
     if stored["policy"]["finetuned"] and (floor := architecture["policy"].get("final_noise_std")):
         architecture["policy"].update(noise_std=floor, final_noise_std=None)  # a spent schedule
-    env = stored["env"] if asked["env"]["name"] is None else None
+    env = inherit_task(stored["env"], asked["env"], typed)
     groups = []
     if env and env["task"] in shipped_options("task"):
         groups.append(f"task={env['task']}")
     kind = architecture["policy"]["kind"]
-    if asked["job"] == "finetune" and kind in shipped_options("policy"):
+    if asked["job"] in ("finetune", "appo", "inspect") and kind in shipped_options("policy"):
         groups.append(f"policy={kind}")
+    if asked["job"] == "appo":
+        groups.append(f"start={kind if kind in shipped_options('policy') else 'other'}")
     raw = recompose(groups)
     if env:
-        given = {
-            key: asked["env"][key] for key in env if asked["env"][key] or f"env.{key}" in typed
-        }
-        raw["env"].update({**env, **given, "kwargs": {**env["kwargs"], **asked["env"]["kwargs"]}})
+        raw["env"].update(env)
 
     schemas: list[type] = [
         policy_schema(architecture["policy"]),

@@ -16,10 +16,10 @@ Raw = dict[str, Any]
 
 _MAY_CHANGE = (
     "device n_threads kernel keep_checkpoints n_episodes n_videos wandb wandb.* env.n_workers "
-    "env.step_timeout dataset.path normalization_path train.* objective.* appo.* ray.*"
+    "env.step_timeout dataset.path normalization_path train.* objective.* ray.*"
 )
 # Exceptions to those: the saved state has already been shaped by them.
-_MAY_NOT = "train.val_episodes train.use_bc_loss objective.kl_coef appo.optimizer"
+_MAY_NOT = "train.val_episodes train.use_bc_loss train.optimizer train.kl_coeff objective.kl_coef"
 # The keys that `task=NAME` and its kin stand for.
 _GROUPS = {
     "task": ["env.task"],

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from .appo import APPOConfig
 from .common import JobConfig
 from .convert import ImportConfig
 from .evaluate import EvalConfig
@@ -36,6 +37,9 @@ JOBS = {
         PPOConfig, ("base_policy_path",), inherits="base_policy_path", needs_task=True, trains=True
     ),
     "ppo": JobSpec(PPOConfig, needs_task=True, trains=True),
+    "appo": JobSpec(
+        APPOConfig, (), ("base_policy_path",), "base_policy_path", needs_task=True, trains=True
+    ),
     "rlhf": JobSpec(RLHFConfig, trains=True),
     "eval": JobSpec(EvalConfig, ("checkpoint",), inherits="checkpoint", needs_task=True),
     "collect": JobSpec(EvalConfig, ("checkpoint",), inherits="checkpoint", needs_task=True),

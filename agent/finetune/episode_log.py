@@ -45,7 +45,8 @@ class EpisodeLog:
         self._actions.clear()
         self._actions.extend(state["actions"].numpy())
         obs = envs.reset(np.arange(len(self._seeds)), state["seeds"])
-        astray = self._ages > len(self._actions)
+        # Natively vectorised environments step all at once, and so cannot catch up one by one.
+        astray = (self._ages > len(self._actions)) | getattr(envs, "lockstep", False)
         for left, actions in zip(range(len(self._actions), 0, -1), self._actions, strict=True):
             if len(ids := np.flatnonzero((self._ages >= left) & ~astray)):
                 chunk = envs.step(ids, actions[ids])

@@ -3,11 +3,13 @@
 import copy
 import math
 from collections import deque
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from ...model.critic import Critic
@@ -72,8 +74,8 @@ class TrainPPOAgent(TrainAgent):
 
         self.actor_optimizer, self.actor_lr_scheduler = self._new_actor_optimizer()
         self._actor_parameters = dict(self.policy.named_parameters())
-        self.critic_optimizer: Optimizer = AdamW(
-            self.critic.parameters(), train.critic_lr, train.critic_weight_decay, train.adam_eps
+        self.critic_optimizer = self.new_optimizer(
+            self.critic.parameters(), train.critic_lr, train.critic_weight_decay
         )
         self.critic_lr_scheduler = make_schedule(
             self.critic_optimizer, train.critic_lr, train.critic_lr_scheduler
@@ -107,6 +109,7 @@ class TrainPPOAgent(TrainAgent):
     def before_training(self) -> None:
         self.base_score = self.score("report", self.cfg.n_episodes)
         say(f"base: {describe_score(self.base_score)}")
+        self.film("before", self.policy)
         super().before_training()
 
     def run_iteration(self) -> Metrics:
@@ -167,15 +170,18 @@ class TrainPPOAgent(TrainAgent):
                 self.actor_optimizer.state[parameter] = moments[old]
         self._actor_parameters = dict(self.policy.named_parameters())
 
+    def new_optimizer(self, parameters: Iterable[Tensor], lr: float, decay: float) -> Optimizer:
+        return AdamW(parameters, lr, decay, self.cfg.train.adam_eps)
+
     def _new_actor_optimizer(self) -> tuple[Optimizer, Schedule]:
         train = self.cfg.train
-        optimizer = AdamW(
-            self.policy.parameters(), train.actor_lr, train.actor_weight_decay, train.adam_eps
+        optimizer = self.new_optimizer(
+            self.policy.parameters(), train.actor_lr, train.actor_weight_decay
         )
         return optimizer, make_schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)
 
     @torch.no_grad()
-    def _base_trace(self, batch: Batch) -> torch.Tensor | None:
+    def _base_trace(self, batch: Batch) -> Tensor | None:
         """What the frozen base policy draws at the visited states."""
         if (base := self.base_policy) is None:
             return None

@@ -91,8 +91,12 @@ class DiffusionPolicy(Policy):
         features, chain, means = self._denoise(obs, noise, self.train_steps)
         trace = torch.stack(chain[-self.n_decisions - 1 :], 1)
         mean = torch.stack(means[-self.n_decisions :], 1)
-        log_prob = normal.log_prob(trace[:, 1:], mean, self.step_log_std[:, None, None])
-        return Sample(chain[-1], features, trace, self.reduce(log_prob), mean)
+        log_prob = self.reduce(self.log_densities(trace, mean))
+        return Sample(chain[-1], features, trace, log_prob, mean)
+
+    def log_densities(self, trace: Tensor, means: Tensor) -> Tensor:
+        """[B, K, Ta, Da]: of each number that each fine-tuned step drew."""
+        return normal.log_prob(trace[:, 1:], means, self.step_log_std[:, None, None])
 
     def reduce(self, log_prob: Tensor) -> Tensor:
         """[..., Ta, Da] -> [...]: the clamped mean over the executed steps, for the ratio."""

@@ -1,0 +1,1 @@
+"""Asynchronous PPO: Ray workers sample while one learner trains."""

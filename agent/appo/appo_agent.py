@@ -1,0 +1,253 @@
+"""The appo job: TrainPPOAgent's update, fed by Ray workers whose weights are a little old."""
+
+import copy
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from ...model.policy.base import Policy
+from ...model.policy.build import pack_policy
+from ...util.kl_controller import PeriodicKLController
+from ...util.reward_scaling import RunningRewardScaler
+from ...util.scheduler import piecewise_linear
+from ...util.stopwatch import Stopwatch
+from ..config.appo import APPOConfig
+from ..env.make import task_spec
+from ..finetune.advantage import gae_estimator
+from ..finetune.minibatch import all_picks
+from ..finetune.ppo_agent import TrainPPOAgent
+from ..finetune.rollout import Rollout
+from ..train_agent import Metrics
+from .buffers import MinibatchBuffer, Replay
+from .cluster import connected
+from .fragment import Fragment, Weights, chain_log_prob, changing_tensors, join
+from .pool import WorkerPool
+from .vtrace import old_log_prob, plain_returns, vtrace
+from .worker import Setup
+
+
+class Experience(NamedTuple):
+    """Fragments side by side, with scaled rewards."""
+
+    rollout: Rollout
+    chain_log_prob: np.ndarray  # [T, E]
+    version: float  # the mean over the fragments
+
+
+class TrainAPPOAgent(TrainPPOAgent):
+    cfg: APPOConfig
+    collector: WorkerPool
+
+    def __init__(self, cfg: APPOConfig) -> None:
+        super().__init__(cfg)
+        self.label, train = "appo", cfg.train
+        # The update reads copies of its settings, in which APPO's own keys take effect.
+        self.update.cfg = replace(train, vf_coef=train.vf_coef * train.use_critic)
+        self.objective.cfg = replace(cfg.objective, kl_penalty=train.use_kl_loss, kl_cutoff_coef=0)
+        self.kl_controller = PeriodicKLController(train.kl_coeff, train.kl_target)
+        self.objective.kl_controller = self.kl_controller
+        self.reward_scaler = RunningRewardScaler(cfg.ray.n_workers * cfg.env.n_envs, train.gamma)
+        self.n_updates = 0
+        self.target_period = train.num_sgd_iter * train.minibatch_buffer_size
+        # Refreshed before every update, the target is the policy itself.
+        self.target = copy.deepcopy(self.policy) if self.target_period > 1 else self.policy
+        self.replay: Replay[Fragment] = Replay(
+            train.replay_proportion, train.replay_buffer_num_slots, self.generator
+        )
+        self.buffer: MinibatchBuffer[Experience] = MinibatchBuffer(
+            train.minibatch_buffer_size, train.num_sgd_iter
+        )
+        self._watch = Stopwatch()
+        self._seen: dict[str, list[float]] = defaultdict(list)  # in this iteration
+
+    def new_optimizer(self, parameters: Iterable[Tensor], lr: float, decay: float) -> Optimizer:
+        train = self.cfg.train
+        if train.optimizer == "adam":
+            return super().new_optimizer(parameters, lr, decay)
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        return torch.optim.RMSprop(
+            trained, lr, train.rmsprop_decay, train.rmsprop_epsilon, decay, train.rmsprop_momentum
+        )
+
+    def open_collector(self) -> WorkerPool:
+        cfg = self.cfg
+        if cfg.ray.address is None and cfg.n_threads is None:  # the workers have the other cores
+            spare = max(1, self.n_cores - cfg.ray.n_workers)
+            torch.set_num_threads(min(spare, torch.get_num_threads()))
+        ray = self.resources.enter_context(connected(cfg.ray))
+        return self.resources.enter_context(closing(WorkerPool(ray, cfg)))
+
+    def run_iteration(self) -> Metrics:
+        if not self.collector.sampling:  # not before now, when a resumed run has its weights
+            self._broadcast()
+            self.collector.begin(self._worker_setup())
+        self._watch, self._seen = Stopwatch(), defaultdict(list)
+        end = time.perf_counter() + self.cfg.train.min_time_s_per_iteration
+        while (experience := self.buffer.next(self._fetch)) is not None:
+            self._follow_schedules()
+            self._note(**self._update(experience))
+            self._after_update()
+            self._watch.lap("update")
+            if time.perf_counter() >= end or self.progress() >= 1 or self.stop_requested:
+                break
+        metrics = self._summary() | self._describe()
+        self._step_schedules()
+        return metrics
+
+    def _fetch(self) -> Experience | None:
+        """The next batch of the queue; None if the run must end before one comes."""
+        self._note(queue_depth=self.collector.queue.qsize())
+        fragments = self.collector.next_batch(lambda: self.stop_requested or self.time_used >= 1)
+        self._watch.lap("waiting")
+        if fragments is None:
+            return None
+        n_envs = self.cfg.env.n_envs
+        for fragment in fragments:
+            envs = slice(fragment.worker * n_envs, (fragment.worker + 1) * n_envs)
+            fragment.rollout.reward = self._take_in(fragment.rollout, envs)
+            self._note(**{"time/fragment": fragment.busy_seconds, "idle": fragment.idle_seconds})
+        fragments = self.replay.mix(fragments)
+        rollout = join(fragments, self.device)
+        self._update_scaling(rollout)
+        chain = np.hstack([fragment.chain_log_prob for fragment in fragments])
+        return Experience(rollout, chain, float(np.mean([each.version for each in fragments])))
+
+    def _update(self, experience: Experience) -> Metrics:
+        train, rollout = self.cfg.train, experience.rollout
+        if self._encoding_moves:
+            rollout = replace(rollout, features=self._encode(self.policy, rollout))
+        self._note(policy_lag=self.n_updates - experience.version)
+        if not train.vtrace:
+            estimate = gae_estimator(train.gamma, train.gae_lambda)
+            if not train.use_gae:
+                estimate = plain_returns(train.gamma, train.use_critic)
+            return self._learn(rollout, rollout.reward, estimate)
+
+        log_prob, params, chain = self._target_view(rollout)
+        shape = rollout.reward.shape
+        log_weights = {
+            "mean": (log_prob - rollout.log_prob).mean(1).cpu().numpy().reshape(shape),
+            "chain": chain.cpu().numpy().reshape(shape) - experience.chain_log_prob,
+        }
+        used = log_weights[train.importance_weight]
+        self._note(
+            importance_weight=np.exp(used.clip(max=0)).mean(),
+            importance_log_std=used.std(),
+            chain_importance_weight=np.exp(log_weights["chain"].clip(max=0)).mean(),
+        )
+        old = old_log_prob(log_prob, rollout.log_prob)
+        return self._learn(
+            replace(rollout, log_prob=old, params=params if train.use_kl_loss else None),
+            rollout.reward,
+            lambda steps: vtrace(steps, used, train.gamma, train.gae_lambda),
+        )
+
+    @property
+    def _encoding_moves(self) -> bool:
+        """Whether a worker's features are out of date by the time they arrive."""
+        scales = self.cfg.train.normalize_obs and not self.cfg.base_policy_path
+        return scales or self.policy.encoder.learns
+
+    @torch.no_grad()
+    def _encode(self, policy: Policy, rollout: Rollout) -> Tensor:
+        pieces = {name: array.split(self.update.piece_size) for name, array in rollout.obs.items()}
+        rows = zip(*pieces.values(), strict=True)
+        return torch.cat([policy.encoder(dict(zip(pieces, row, strict=True))) for row in rows])
+
+    @torch.no_grad()
+    def _target_view(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor]:
+        """The target's log-probabilities [B, K], distributions [B, K, ...] and their sum [B]."""
+        target, n_decisions = self.target, self.policy.n_decisions
+        own = target is not self.policy and target.encoder.learns
+        features = self._encode(target, rollout) if own else rollout.features
+        size, parts = max(1, self.update.piece_size // n_decisions), []
+        for inputs, trace in zip(features.split(size), rollout.trace.split(size), strict=True):
+            picks = all_picks(len(trace), n_decisions, self.device)
+            parts.append(target.score(inputs.index_select(0, picks.row), trace, picks))
+        log_prob, _, params = (
+            torch.cat(column).unflatten(0, (-1, n_decisions)) for column in zip(*parts, strict=True)
+        )
+        return log_prob, params, chain_log_prob(target, rollout.trace, log_prob, params)
+
+    def _after_update(self) -> None:
+        self.n_updates += 1
+        if self.n_updates % self.target_period == 0:
+            self.kl_controller.adapt()
+            if self.target is not self.policy:
+                self.target.load_state_dict(self.policy.state_dict())
+        if self.n_updates % self.cfg.train.broadcast_interval == 0:
+            self._broadcast()
+
+    def _broadcast(self) -> None:
+        arrays = [tensor.cpu().numpy() for tensor in changing_tensors(self.policy)]
+        self.collector.broadcast(Weights(self.n_updates, self.actor_lr_scheduler.progress, arrays))
+
+    def _follow_schedules(self) -> None:
+        train = self.cfg.train
+        if train.entropy_coeff_schedule:
+            self.update.cfg.ent_coef = piecewise_linear(
+                train.entropy_coeff_schedule, self.env_steps
+            )
+        if train.lr_schedule:
+            lr = piecewise_linear(train.lr_schedule, self.env_steps)
+            self.actor_optimizer.param_groups[0]["lr"] = lr
+            self.critic_optimizer.param_groups[0]["lr"] = lr * train.critic_lr / train.actor_lr
+
+    def _anneal(self, progress: float) -> None:
+        super()._anneal(progress)
+        self.target.anneal(progress)
+
+    def _worker_setup(self) -> Setup:
+        cfg, train = self.cfg, self.cfg.train
+        return Setup(
+            env=cfg.env,
+            spec=cloudpickle.dumps(task_spec(cfg.env)),
+            view=self.view,
+            policy=pack_policy(self.policy),
+            n_steps=train.n_steps,
+            keep_params=train.use_kl_loss and not train.vtrace,
+            keep_pictures=train.use_bc_loss or self._encoding_moves,
+            kernel=cfg.kernel,
+            python_path=[os.path.abspath(folder) for folder in sys.path],
+            home=None if cfg.ray.address else os.environ.get("HOME"),
+        )
+
+    def _note(self, **values: Any) -> None:
+        for name, value in values.items():
+            if value is not None:
+                self._seen[name].append(float(value))
+
+    def _summary(self) -> Metrics:
+        seen, seconds = self._seen, self._watch.seconds
+        idle, busy = sum(seen.pop("idle", ())), sum(seen.get("time/fragment", ()))
+        return {
+            **{name: float(np.mean(values)) for name, values in seen.items()},
+            "skipped_steps": int(sum(seen.get("skipped_steps", ()))),
+            "updates": self.n_updates,
+            "ent_coef": self.update.cfg.ent_coef,
+            "learner_idle": seconds["waiting"] / sum(seconds.values()),
+            "worker_idle": idle / (idle + busy) if busy else None,
+            "workers_replaced": self.collector.n_replaced,
+            "time/update": seconds["update"],
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "n_updates": self.n_updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        sums = self.reward_scaler.running_sum
+        super().load_state_dict(state)
+        self.reward_scaler.running_sum = sums  # of new episodes, and maybe of more workers
+        self.n_updates = state["n_updates"]
+        self.target.load_state_dict(self.policy.state_dict())

@@ -1,0 +1,106 @@
+"""Joining a Ray cluster, or starting a private one that talks to nothing outside."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ...util.errors import UserError, first_line
+from ...util.imports import import_extra
+from ..config.appo import RayConfig
+
+# Ray reads these as it is imported, and keeps its first token for the life of the process.
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds it to loopback
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
+# An unreachable address fails in seconds, and not in Ray's ten minutes.
+_IMPATIENT = {
+    "RAY_gcs_server_request_timeout_seconds": "10",
+    "RAY_py_gcs_connect_timeout_s": "5",
+    "RAY_NUM_REDIS_GET_RETRIES": "2",
+}
+_LONGEST_TEMP_FOLDER = 20  # Ray's socket paths add some 80 bytes, and the limit is 107
+
+
+@contextmanager
+def connected(cfg: RayConfig) -> Iterator[Any]:
+    """The `ray` module, connected. A connection that the caller made is used as it is."""
+    with ExitStack() as stack:
+        if cfg.address is None:
+            stack.enter_context(_environment(_PRIVATE))
+        else:
+            stack.enter_context(_environment({**_IMPATIENT, **os.environ}))
+        ray = import_extra("ray", "ray")
+        if not ray.is_initialized():
+            if threading.current_thread() is threading.main_thread():  # Ray takes it for good
+                stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+            if cfg.address is None:
+                short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER
+                folder = tempfile.TemporaryDirectory(
+                    prefix="ray", dir=None if short else "/tmp", ignore_cleanup_errors=True
+                )
+                home = Path(stack.enter_context(folder))
+                stack.callback(ray.shutdown)
+                _start_private(ray, home, cfg.n_workers)
+            else:
+                stack.callback(ray.shutdown)
+                _join(ray, cfg.address)
+        yield ray
+
+
+def _start_private(ray: Any, home: Path, n_workers: int) -> None:
+    from ray._private import ray_constants
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+
+    if ray_constants.ENABLE_RAY_CLUSTER or not is_token_auth_enabled():
+        raise UserError(
+            "Ray was imported before this job, so a private instance would be open to the "
+            "network. Import it later, or call ray.init yourself first."
+        )
+    # Without this file, Ray asks cloud metadata services where it is, even with statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(
+            address="local",
+            num_cpus=n_workers,
+            num_gpus=0,
+            resources={"TPU": 0},  # or it asks Google's metadata service about them
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=str(home),
+        )
+
+
+def _join(ray: Any, address: str) -> None:
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(
+            f"Cannot join ray.address={address}: {first_line(error)}. Run this on one of the "
+            "cluster's nodes, with its RAY_AUTH_MODE and RAY_AUTH_TOKEN."
+        ) from error
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

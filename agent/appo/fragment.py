@@ -1,0 +1,95 @@
+"""What passes between the learner and its workers. Arrays, which Ray moves without copying."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...model import normal
+from ...model.policy.base import Policy
+from ...model.policy.bounded import BoundedGaussianPolicy
+from ...model.policy.diffusion import DiffusionPolicy
+from ..finetune.rollout import Rollout
+
+
+class Weights(NamedTuple):
+    version: int  # the learner's count of updates
+    progress: float  # where the policy's own schedules stand
+    arrays: list[np.ndarray]
+
+
+class Fragment(NamedTuple):
+    rollout: Rollout  # with an array in place of each tensor
+    chain_log_prob: np.ndarray  # [T, E], under the weights that sampled it
+    version: int
+    worker: int
+    busy_seconds: float
+    idle_seconds: float  # since the worker's last fragment
+
+
+def changing_tensors(policy: Policy) -> list[Tensor]:
+    """What training moves. The frozen rest reaches a worker once, when it starts."""
+    trained = [parameter.detach() for parameter in policy.parameters() if parameter.requires_grad]
+    return [*trained, *policy.encoder.scaler.buffers()]
+
+
+def chain_log_prob(policy: Policy, trace: Tensor, log_prob: Tensor, params: Tensor) -> Tensor:
+    """[B]: the true log-probability of all of a row's decisions."""
+    if isinstance(policy, DiffusionPolicy):  # its `log_prob` is a clamped mean
+        return policy.log_densities(trace, params).sum((1, 2, 3))
+    if isinstance(policy, BoundedGaussianPolicy):  # so is its
+        return normal.log_prob(trace, *params[:, 0].unbind(1))[:, : policy.settings.executed].sum(
+            (1, 2)
+        )
+    return log_prob.sum(1)
+
+
+def as_arrays(rollout: Rollout) -> Rollout:
+    def convert(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: convert(item) for name, item in value.items()}
+        return value.numpy() if isinstance(value, Tensor) else value
+
+    return Rollout(**convert(vars(rollout)))
+
+
+def join(fragments: Sequence[Fragment], device: torch.device) -> Rollout:
+    """Fragments of one shape, side by side, as if one collector had all their environments."""
+    parts: list[Any] = [fragment.rollout for fragment in fragments]
+    first = parts[0]
+    n_steps, n_envs = first.reward.shape
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    def rows(arrays: list[np.ndarray]) -> Tensor:
+        grids = [array.reshape(n_steps, n_envs, *array.shape[1:]) for array in arrays]
+        return tensor(np.concatenate(grids, 1)).flatten(0, 1)
+
+    def column(name: str) -> list[Any]:
+        return [getattr(part, name) for part in parts]
+
+    cut_rows = [
+        (cut // n_envs * len(parts) + index) * n_envs + cut % n_envs
+        for index, cut in enumerate(column("cut_rows"))
+    ]
+    return Rollout(
+        obs={name: rows([obs[name] for obs in column("obs")]) for name in first.obs},
+        features=rows(column("features")),
+        trace=rows(column("trace")),
+        log_prob=rows(column("log_prob")),
+        params=None if first.params is None else rows(column("params")),
+        reward=np.hstack(column("reward")),
+        terminated=np.hstack(column("terminated")),
+        ended=np.hstack(column("ended")),
+        void=np.hstack(column("void")),
+        cut_rows=np.concatenate(cut_rows),
+        cut_obs={
+            name: tensor(np.concatenate([obs[name] for obs in column("cut_obs")]))
+            for name in first.cut_obs
+        },
+        env_steps=sum(column("env_steps")),
+        episodes=[episode for episodes in column("episodes") for episode in episodes],
+    )

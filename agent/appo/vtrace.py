@@ -1,0 +1,43 @@
+"""What APPO changes in PPO's mathematics: the advantages, and the old log-probability."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from ..finetune.advantage import Estimator, Steps, gae_estimator
+
+
+def vtrace(
+    steps: Steps, log_weights: np.ndarray, gamma: float, trace_lambda: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """V-trace's advantages and value targets (Espeholt et al. 2018). All arrays are [T, E].
+
+    `log_weights` are log(target / behaviour), and the weights are cut at 1. Episode ends count
+    as in `gae`.
+    """
+    rho = np.exp(np.minimum(log_weights, 0.0))
+    errors = steps.rewards + gamma * np.where(steps.terminated, 0.0, steps.next_values)
+    errors -= steps.values
+    carry = gamma * ~steps.ended
+    excess = np.zeros((len(errors) + 1, errors.shape[1]))  # each target, less its value
+    for t in reversed(range(len(errors))):
+        excess[t] = rho[t] * (errors[t] + trace_lambda * carry[t] * excess[t + 1])
+    return rho * (errors + carry * excess[1:]), steps.values + excess[:-1]
+
+
+def plain_returns(gamma: float, use_critic: bool) -> Estimator:
+    """Discounted returns. The critic, if any, is their baseline and stands for what was cut."""
+
+    def estimate(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        if not use_critic:
+            nothing = np.zeros_like(steps.values)
+            steps = steps._replace(values=nothing, next_values=nothing)
+        return gae_estimator(gamma, 1.0)(steps)
+
+    return estimate
+
+
+def old_log_prob(target: Tensor, behaviour: Tensor) -> Tensor:
+    """Makes the ratio min(behaviour / target, 2) * new / behaviour (IMPACT, Luo et al. 2020)."""
+    return target.maximum(behaviour - math.log(2))

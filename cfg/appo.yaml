@@ -1,0 +1,40 @@
+defaults:
+  - schema: appo
+  - common
+  - _self_
+  - task: none
+  - policy: auto
+  - network: null
+  - objective: clip
+  - optional start: scratch  # with base_policy_path, it becomes that policy's kind
+  - optional tuning/appo_pair: ${start}_${policy}
+  - optional tuning/finetune_policy: ${start}
+  - optional tuning/finetune_task: ${task}
+  - optional tuning/finetune_pair: ${task}_${start}
+  - experiment: null
+  - override hydra/job_logging: none
+
+_target_: policytune.agent.appo.appo_agent.TrainAPPOAgent
+
+# For fine-tuning, where an update is slow and each batch that waits is one more update of lag.
+env:
+  n_envs: 20
+train:
+  train_batch_size: 1280
+  learner_queue_size: 1
+  n_train_itr: 60
+  val_freq: 1
+  save_model_freq: 1
+
+hydra:
+  help:
+    header: |
+      appo: asynchronous PPO on Ray, for slow or uneven simulators and for clusters.
+
+        task=NAME                            to train from scratch, or
+        base_policy_path=PATH                to fine-tune a pretrained policy
+        ray.n_workers=N  env.n_envs=N        workers, and environments in each
+        ray.address=HOST:PORT                join a cluster; without it, Ray stays on this machine
+        train.max_seconds=S                  or train.max_env_steps, train.target_return
+
+      Example: policytune --config-name=appo task=cartpole train.target_return=450

@@ -1,0 +1,4 @@
+# @package _global_
+# A mixture's entropy has no closed form.
+train:
+  ent_coef: 0

@@ -169,7 +169,7 @@ def test_an_episode_replays_from_its_first_observation_or_its_seed(name):
 def test_ones_own_start_passes_through_wrappers_that_allow_it():
     start = {"obs": {"count": 4}}
     with single(wrappers=["gymnasium.wrappers.FlattenObservation"]) as env:
-        assert env.start_at(start) and env.observe()["state"][0, 6] == 4
+        assert env.start_at(start) and env.observe()["state"][0, 0] == 4
     stack = {"_target_": "gymnasium.wrappers.FrameStackObservation", "stack_size": 2}
     with single(wrappers=[stack]) as env:
         assert not env.start_at(start)
@@ -188,7 +188,7 @@ def test_adroit_tasks_report_success_and_start_from_a_state(name):
 def test_pusht_moves_as_the_library_does_and_returns_the_best_reward():
     pytest.importorskip("gym_pusht")
     rng, theirs = np.random.default_rng(0), gymnasium.make("gym_pusht/PushT-v0")
-    with single(PUSHT) as env:
+    with single(PUSHT, success_key="success") as env:
         scores = []
         for seed in range(3):
             state, total, rewards = env.env.reset(seed=seed)[0], 0.0, []

@@ -26,9 +26,9 @@ def summarise(source: Source, episodes: Episodes) -> dict[str, Any]:
     )
     say(f"  actions [{actions.shape[1]}]: {span(actions)}, mean {_short(mean)}")
     for name, values in episodes.obs.items():
-        holds = span(values) if isinstance(values, np.ndarray) else f"from {list(values.own_shape)}"
-        kind = "camera" if values.dtype == np.uint8 else "observation"
-        say(f"  {kind} {name} {list(values.shape[1:])}: {holds}")
+        camera = values.dtype == np.uint8
+        holds = f"a camera, stored as {list(values.own_shape)}" if camera else span(values)
+        say(f"  {name} {list(values.shape[1:])}: {holds}")
     for name, reason in episodes.left_out.items():
         say(f"  left out: {name}, which {reason}")
     if source.masks:
@@ -96,6 +96,9 @@ def scaling_of(values: np.ndarray) -> str | None:
     if graded.sum() < 2:
         return None
     values, low, high = values[:, graded], low[graded], high[graded]
+    # Walls also give round limits, but there the values pile up.
+    if np.minimum((values == low).sum(0), (values == high).sum(0)).min() > 2:
+        return None
     marks = {
         "spans exactly -1 to 1": (low + 1, high - 1),
         "spans exactly 0 to 1": (low, high - 1),

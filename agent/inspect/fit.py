@@ -74,24 +74,24 @@ def _check_numbers(
     states = fit.states
     fit.resets, fit.replays = trials.from_resets(), trials.replays(_REPLAYED_STEPS)
     misplaced = observations.misplaced_starts(states, fit.resets)
-    causes = observations.check_scaling(states, fit.resets, misplaced)
-    symptoms = actions.check_bounds(episodes, task)
-    follows = False
+    follows, causes, effects = False, [], []
     if fit.replays:
         error = fit.replay_error = replay.replay_error(states, fit.replays)
         follows = error < replay.MOST_ERROR
         say(f"  replay of {len(fit.replays)} episodes: off by {error:.1%} of the motion")
-        late = trials.replays(replay.JUDGED_STEPS, skip=1) if error > 0.02 else []
-        causes = causes or replay.check_timing(states, error, late)
+        if error > replay.EXACT:
+            causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))
     else:
         say("  no replay: this simulator cannot be put where the episodes began")
+    if misplaced or not follows:
+        causes = causes or observations.check_scaling(states, fit.resets, misplaced)
     causes = causes or observations.check_order(states, fit.resets)
-    effects = []
+    bounds = actions.check_bounds(episodes, task)
     if not causes and not follows and task.n_choices is None:
         steps = trials.recorded_steps(), trials.random_steps(task)
-        causes = actions.check_meaning(states, *steps)
-        effects = actions.check_effect(states, *steps)
-    fit.findings += causes + symptoms
+        causes, effects = actions.check_meaning(states, *steps), actions.check_effect(states, *steps)
+        bounds = [] if causes else bounds
+    fit.findings += causes + bounds
     if causes:
         return
     if misplaced:

@@ -40,18 +40,17 @@ def describe_starts(states: States, resets: list[Pair], dims: list[int]) -> str:
 
 
 def check_scaling(states: States, resets: list[Pair], misplaced: list[int]) -> list[str]:
-    """Numbers that look normalised are only a mistake if the task's are not."""
-    if not misplaced:
-        return []
+    """For data that the simulator has not shown to be in its own units."""
     task = np.concatenate([pair.simulator for pair in resets])
     mark = scaling_of(states.values)
     inside = np.abs(states.values).max() <= 1.001 and (states.high - states.low).max() > 1
-    if not mark and not (inside and np.median(np.abs(task).max(1)) > 1.2):
+    if not mark and not (misplaced and inside and np.median(np.abs(task).max(1)) > 1.2):
         return []
+    example = f", and {describe_starts(states, resets, misplaced)}" if misplaced else ""
     return [
-        f"The observations look already scaled: every dimension {mark or 'lies within -1 to 1'}, "
-        f"and {describe_starts(states, resets, misplaced)}. Give the data in raw units, or, if it "
-        "is DPPO's train.npz, its units as normalization_path."
+        f"The observations look already scaled: every dimension {mark or 'lies within -1 to 1'}"
+        f"{example}. Give the data in raw units, or, if it is DPPO's train.npz, its units as "
+        "normalization_path."
     ]
 
 
@@ -98,11 +97,13 @@ def _unlikeness(states: States, resets: list[Pair]) -> np.ndarray:
     spread = np.maximum(data.std(0)[:, None], task.std(0))
     chance = 3 * spread / np.sqrt(min(len(starts), len(resets)))
     total = np.maximum(_distance(data, task) - chance, 0)
-    for pair in resets:
+    gaps = []
+    for _, data, task, _ in resets:
         # Under the same actions, a quantity either moves alike or goes to the same place.
-        moves = _distance(pair.data - pair.data[0], pair.simulator - pair.simulator[0])
-        total += np.minimum(moves, _distance(pair.data, pair.simulator)) / len(resets)
-    return total
+        late = slice(len(data) // 2, None)
+        moves = _distance(data[late] - data[0], task[late] - task[0])
+        gaps.append(np.minimum(moves, _distance(data[late], task[late])))
+    return total + np.median(gaps, axis=0)
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .fit import Fit
 from .states import States
 
 _DATA, _TASK = "tab:blue", "tab:orange"
+_BELOW: dict[str, Any] = dict(fontsize=7, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.16))
 _MOST_DIMS, _MOST_LINES, _MOST_FRAMES = 64, 8, 4
 
 
@@ -48,11 +49,11 @@ def _dataset(episodes: Episodes, fit: Fit, task: Spaces | None) -> Figure:
             plots["actions"].plot(bound[:_MOST_DIMS], "_", c=_TASK, ms=12, mew=2, label=label)
     plots["actions"].set(title="Actions", xlabel="dimension")
     plots["actions"].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    plots["actions"].legend(fontsize=8)
+    plots["actions"].legend(**_BELOW)
     for dim, line in enumerate(actions[: episodes.lengths[0], :_MOST_LINES].T):
         plots["first"].plot(line, lw=1, label=f"action[{dim}]")
     plots["first"].set(title="The first episode's actions", xlabel="step")
-    plots["first"].legend(fontsize=7, ncols=2)
+    plots["first"].legend(**_BELOW)
     if fit.states.keys:
         _states(plots["states"], fit.states, fit)
     return figure

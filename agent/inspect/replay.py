@@ -8,7 +8,7 @@ from .trials import Pair
 
 # Only the first steps are judged: later, contacts magnify even a rounding error.
 JUDGED_STEPS = 25
-MOST_ERROR = 0.3
+EXACT, MOST_ERROR = 0.02, 0.3
 
 
 def replay_error(states: States, pairs: list[Pair]) -> float:
@@ -36,7 +36,7 @@ def describe_drift(states: States, pairs: list[Pair], error: float) -> str:
 
 def check_timing(states: States, error: float, late: list[Pair]) -> list[str]:
     """`late` were replayed without each episode's first action."""
-    if not late or error < 0.02 or replay_error(states, late) > min(0.2 * error, MOST_ERROR):
+    if not late or replay_error(states, late) > min(0.2 * error, MOST_ERROR):
         return []
     return [
         "Each observation was recorded after its action: the replay follows the data only if the "

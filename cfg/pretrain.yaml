@@ -7,6 +7,7 @@ defaults:
   - network: mlp
   - optional tuning/pretrain_task: ${task}
   - optional tuning/pretrain_pair: ${task}_${policy}
+  - optional tuning/pretrain_network: ${task}_${network}
   - experiment: null
   - override hydra/job_logging: none
 

@@ -1,6 +1,6 @@
 """Record scripted demonstrations of robosuite's Lift, in robomimic's layout.
 
-    python examples/lift_demos.py runs/lift.hdf5 --episodes 50
+python examples/lift_demos.py runs/lift.hdf5 --episodes 50
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Record demonstrations of a Meta-World task from its scripted expert.
 
-    python examples/metaworld_demos.py pick-place-v3 runs/pick_place.npz --episodes 50
+python examples/metaworld_demos.py pick-place-v3 runs/pick_place.npz --episodes 50
 """
 
 import argparse

@@ -67,7 +67,9 @@ def test_gymnasiums_vector_env_gives_the_episodes_of_plain_ones(mode):
                 chunk = envs.step(IDS, rng.integers(2, size=(3, 4, 1)))
                 seen += [chunk.obs["state"], *chunk[1:6]]
                 if len(over := IDS[chunk.terminated | chunk.truncated]):
-                    seen.append(envs.reset(over, rng.integers(99, size=len(over)).tolist())["state"])
+                    seen.append(
+                        envs.reset(over, rng.integers(99, size=len(over)).tolist())["state"]
+                    )
         return np.concatenate([column.ravel() for column in seen])
 
     native = play(_target_="tests.toy_envs.cartpoles", kwargs={"mode": mode}, vectorized=True)

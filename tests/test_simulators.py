@@ -126,7 +126,10 @@ def test_a_file_from_robosuite_1_0_builds_its_task():
     ("name", "parts"),
     [
         ("Lift", ["cube_pos", "cube_quat"]),
-        ("PickPlaceCan", ["Can_pos", "Can_quat", "Can_to_robot0_eef_pos", "Can_to_robot0_eef_quat"]),
+        (
+            "PickPlaceCan",
+            ["Can_pos", "Can_quat", "Can_to_robot0_eef_pos", "Can_to_robot0_eef_quat"],
+        ),
     ],
 )
 def test_old_files_get_the_object_vector_they_were_recorded_with(name, parts):

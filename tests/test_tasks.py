@@ -136,7 +136,10 @@ def test_a_checkpoint_names_a_function_only_if_the_user_does_too():
     assert policytune.run("eval", ["checkpoint=a", target, "n_episodes=2"])["return"] == 3
 
     content = torch.load("a/checkpoint/best.pt")
-    for path, kwargs in [("os.mkdir", {"path": "made"}), ("io.FileIO", {"file": "made", "mode": "w"})]:
+    for path, kwargs in [
+        ("os.mkdir", {"path": "made"}),
+        ("io.FileIO", {"file": "made", "mode": "w"}),
+    ]:
         content["env"].update(name=path, _target_=path, kwargs=kwargs)
         torch.save(content, "edited.pt")
         with pytest.raises(UserError, match=path):
@@ -227,7 +230,9 @@ def test_pusht_is_pretrained_and_finetuned(name):
     np.savez("demos.npz", traj_lengths=[10, 10], **arrays)
     keys = [f"task={name}", "dataset.path=demos.npz", "train.n_epochs=1", "network.width=16"]
     policytune.run("pretrain", [*keys, *SMALL, "env.max_episode_steps=16", "logdir=a"])
-    result = policytune.run("finetune", ["base_policy_path=a", *SHORT, "train.n_steps=2", "logdir=b"])
+    result = policytune.run(
+        "finetune", ["base_policy_path=a", *SHORT, "train.n_steps=2", "logdir=b"]
+    )
     assert result == json.loads(Path("b/result.json").read_text())
     assert 0 <= result["final"]["return"] <= 1 and result["final"]["success"] == 0
 
@@ -253,6 +258,9 @@ def test_what_cannot_draw_says_what_it_needs(monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     for name, message in [("Hopper-v5", "libosmesa6"), ("tests.toy_envs:Counter-v0", "render")]:
         cfg = EnvConfig(name=name)
-        with make_renderable_env(cfg, task_spec(cfg)) as env, pytest.raises(UserError, match=message):
+        with (
+            make_renderable_env(cfg, task_spec(cfg)) as env,
+            pytest.raises(UserError, match=message),
+        ):
             env.reset()
             env.render()

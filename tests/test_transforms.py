@@ -59,7 +59,9 @@ def test_a_relative_policy_generalises_and_keeps_its_transforms():
     np.savez("walk.npz", states=states, actions=states + 1, traj_lengths=[10] * 4)
     keys = ["dataset.path=walk.npz", "policy=gaussian", "policy.horizon_steps=2", *SMALL]
     keys += ["env.transforms=['state[1] - state[0]','action - state']", "network.width=16"]
-    policytune.run("pretrain", [*keys, "train.n_epochs=200", "train.learning_rate=1e-2", "logdir=a"])
+    policytune.run(
+        "pretrain", [*keys, "train.n_epochs=200", "train.learning_rate=1e-2", "logdir=a"]
+    )
     scaler = read_policy("a").action_scaler
     assert scaler.centre.tolist() == [1.5, 1.5] and scaler.radius.tolist() == [0.5, 0.5]
     chunk = policytune.load_policy("a").plan(np.full((1, 1, 2), 1000.0))

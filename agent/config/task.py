@@ -40,5 +40,8 @@ def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
             "Give such a dataset.path, use task=lift, or add env.kwargs.env_name=NAME."
         )
     # Files from before robomimic stated the version are older than 1.5.
-    made_by = {"env_name": recorded.get("env_name"), "env_version": recorded.get("env_version") or "1.4"}
+    made_by = {
+        "env_name": recorded.get("env_name"),
+        "env_version": recorded.get("env_version") or "1.4",
+    }
     env.kwargs = {**recorded["env_kwargs"], **made_by, **env.kwargs}

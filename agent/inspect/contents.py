@@ -59,11 +59,11 @@ def check_contents(
                 f"The observation {name!r} is left out, since it {reason}. If the policy needs "
                 "it, supply it, or choose the dataset.episodes that have it."
             )
-    if short := int((episodes.lengths < policy.horizon_steps).sum()):
+    if (short := (episodes.lengths < policy.horizon_steps).sum()) > 0.1 * len(episodes.lengths):
         findings.append(
             f"{short} of {len(episodes.lengths)} episodes are shorter than a chunk of "
-            f"{policy.horizon_steps} actions, and are padded with their last. If they are not "
-            "real episodes, leave them out with dataset.episodes."
+            f"{policy.horizon_steps} actions, and are padded with their last. Check what marks "
+            "their ends, or lower policy.horizon_steps."
         )
     if constant := np.flatnonzero(np.ptp(actions, axis=0) == 0).tolist():
         findings.append(

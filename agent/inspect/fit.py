@@ -9,7 +9,6 @@ import numpy as np
 
 from ...model.spaces import Spaces, channels_first
 from ...util.console import say
-from ...util.errors import UserError
 from ..config.env import EnvConfig
 from ..dataset.episodes import Episodes
 from ..dataset.load import NOT_IN_TASK
@@ -41,10 +40,11 @@ def check_fit(source: Source, episodes: Episodes, cfg: EnvConfig, task: Spaces, 
     data = episodes.spaces(task.n_choices is not None)
     shared = [name for name, shape in data.obs.items() if task.obs.get(name) == shape]
     fit = Fit(States(episodes, [name for name in number_keys(episodes) if name in shared]))
-    try:
-        data.check_fits(task, "The data", str(cfg.name))
-    except UserError as mismatch:
-        fit.findings.append(str(mismatch))
+    if problem := data.mismatch(task):
+        fit.findings.append(
+            f"The data does not fit {cfg.name}: {problem}. If this is the wrong task, choose "
+            "another. If only the keys differ, match them in the starter task file's obs_map."
+        )
     else:
         with closing(make_env(cfg, task_spec(cfg))) as env:
             trials = Trials(env, cfg, source, episodes, fit.states, seed)
@@ -89,7 +89,10 @@ def _check_numbers(
     bounds = actions.check_bounds(episodes, task)
     if not causes and not follows and task.n_choices is None:
         steps = trials.recorded_steps(), trials.random_steps(task)
-        causes, effects = actions.check_meaning(states, *steps), actions.check_effect(states, *steps)
+        causes, effects = (
+            actions.check_meaning(states, *steps),
+            actions.check_effect(states, *steps),
+        )
         bounds = [] if causes else bounds
     fit.findings += causes + bounds
     if causes:

@@ -7,7 +7,6 @@ import numpy as np
 
 from ...model.spaces import Spaces
 from ...util.console import say
-from ...util.errors import UserError
 from ..config.inspect import InspectConfig
 from ..config.overrides import as_override
 from ..dataset.episodes import Episodes
@@ -114,12 +113,12 @@ class InspectJob(Job):
             self.findings += findings
 
     def _fits(self, policy: Spaces, other: Spaces, name: str) -> bool:
-        try:
-            policy.check_fits(other, f"The policy {self.cfg.checkpoint}", name)
-        except UserError as mismatch:
-            self.findings.append(str(mismatch))
-            return False
-        return True
+        if problem := policy.mismatch(other):
+            self.findings.append(
+                f"The policy {self.cfg.checkpoint} does not fit {name}: {problem}. Choose the "
+                "one that it was trained for."
+            )
+        return not problem
 
     def _write(self, look: _Look) -> None:
         folder = self.folder.path

@@ -122,7 +122,8 @@ def _check_scores(base: Score, exploring: Score, cfg: InspectConfig) -> list[str
             "shaping to learn from. If the reward is sparse, pretrain longer or on more data, "
             "and inspect that data with the task."
         ]
-    if (usual := base["success"]) and max(3 * exploring["success"], exploring["success_ci"][1]) < usual:
+    usual = base["success"]
+    if usual and max(3 * exploring["success"], exploring["success_ci"][1]) < usual:
         return [
             f"Exploration noise cuts success from {base['success']:.0%} to "
             f"{exploring['success']:.0%}, which leaves little to learn from. {lower}"

@@ -36,14 +36,25 @@ _FIXED = {
 }
 _VIDEO_SIZE = 320
 # In TwoArmTransport, Stack and Door.
-_ONCE_LAST = {"payload_in_target_bin", "trash_in_trash_bin", "cubeA_to_cubeB", "hinge_qpos", "handle_qpos"}
+_ONCE_LAST = {
+    "payload_in_target_bin",
+    "trash_in_trash_bin",
+    "cubeA_to_cubeB",
+    "hinge_qpos",
+    "handle_qpos",
+}
 
 
 class Robosuite(gymnasium.Env[Any, Any]):
     """Takes the arguments of `robosuite.make`, and the `env_version` whose `object` to give."""
 
     def __init__(
-        self, env_name: str, robots: Any = "Panda", env_version: Any = "1.5", render_mode: str | None = None, **kwargs: Any
+        self,
+        env_name: str,
+        robots: Any = "Panda",
+        env_version: Any = "1.5",
+        render_mode: str | None = None,
+        **kwargs: Any,
     ) -> None:
         self.render_mode, robots = render_mode, _listed(robots)
         _check_known("task", env_name, _library.ALL_ENVIRONMENTS)
@@ -77,7 +88,9 @@ class Robosuite(gymnasium.Env[Any, Any]):
     def _observe(self, raw: dict[str, Any]) -> dict[str, Any]:
         named = {"object" if name == "object-state" else name: raw[name] for name in raw}
         if self._old_layout and "object" in named:
-            parts = [n for n in raw if getattr(self._env._observables.get(n), "modality", "") == "object"]
+            parts = [
+                n for n in raw if getattr(self._env._observables.get(n), "modality", "") == "object"
+            ]
             named["object"] = _object_before_1_5({name: raw[name] for name in parts})
         return {**named, "states": self._env.sim.get_state().flatten()}
 

@@ -54,5 +54,21 @@ def pieces(picks: Picks, size: int) -> Iterator[tuple[slice, Picks]]:
         yield place, Picks(picks.row[place], picks.k[place])
 
 
+def masked_picks(mask: torch.Tensor, rows: torch.Tensor) -> Picks:
+    """The decisions of `rows`, in their order, that `mask` [B, K] keeps."""
+    place, k = mask[rows].nonzero().unbind(1)
+    return Picks(rows[place], k)
+
+
+def row_pieces(picks: Picks, size: int) -> Iterator[tuple[slice, Picks]]:
+    """Like `pieces`, but no row is split, so a row of more than `size` picks stands alone."""
+    ends = picks.row.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
+    start = 0
+    for end, next_end in zip(ends, [*ends[1:], math.inf], strict=True):
+        if next_end - start > size:
+            place, start = slice(start, end), end
+            yield place, Picks(picks.row[place], picks.k[place])
+
+
 def _unflatten(pairs: torch.Tensor, n_decisions: int) -> Picks:
     return Picks(pairs // n_decisions, pairs % n_decisions)

@@ -1,0 +1,1 @@
+"""The rlhf job: PPO on a language model."""

@@ -1,0 +1,75 @@
+"""From scores and the KL to the reference to advantages per token (Ziegler et al. 2019)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...util.reward_scaling import RunningRewardScaler
+from ..finetune.advantage import gae
+
+
+class ReferenceKLController:
+    """Steers `coef` so that a response's KL to the reference nears `target`, if there is one."""
+
+    def __init__(self, coef: float, target: float | None, horizon: int) -> None:
+        self.coef, self.target, self.horizon = coef, target, horizon
+
+    def update(self, kl: float, n_responses: int) -> None:
+        if self.target is not None:
+            error = min(max(kl / self.target - 1, -0.2), 0.2)
+            self.coef *= 1 + error * n_responses / self.horizon
+
+    def state_dict(self) -> dict[str, float]:
+        return {"coef": self.coef}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.coef = state["coef"]
+
+
+class ScoreScaler:
+    """Standardises scores by all those seen so far, or by the first batch that has a spread.
+
+    Every response is scored once, so here a mean may be subtracted too.
+    """
+
+    def __init__(self, mode: str) -> None:
+        self.mode, self._seen = mode, RunningRewardScaler(1, gamma=0.0)
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        if self.mode == "none":
+            return scores
+        seen = self._seen
+        if self.mode == "running" or not self._has_spread():
+            seen(scores[:, None], np.ones((len(scores), 1), bool))
+        if not self._has_spread():
+            return np.zeros_like(scores)
+        return np.clip((scores - seen.mean) / seen.variance**0.5, -seen.clip, seen.clip)
+
+    def _has_spread(self) -> bool:
+        return self._seen.variance**0.5 > 1e-9 * abs(self._seen.mean)  # more than rounding
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._seen.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._seen.load_state_dict(state)
+
+
+def token_rewards(scores: Tensor, kl: Tensor, mask: Tensor, coef: float) -> Tensor:
+    """[B, K]: each token pays for its `kl`, and a response's last one earns its score [B]."""
+    return (scores[:, None] * _is_last(mask) - coef * kl) * mask
+
+
+def token_advantages(
+    rewards: Tensor, values: Tensor, mask: Tensor, gamma: float, gae_lambda: float
+) -> Tensor:
+    """GAE along each response [B, K]. One that is cut at K ends there too: it was judged whole."""
+    reward, value, ends = (x.T.cpu().numpy() for x in (rewards, values, _is_last(mask)))
+    estimates = gae(reward, value, np.roll(value, -1, 0), ends, ends, gamma, gae_lambda)
+    return torch.from_numpy(estimates).T.to(values) * mask
+
+
+def _is_last(mask: Tensor) -> Tensor:
+    return torch.arange(mask.shape[1], device=mask.device) == mask.sum(1, keepdim=True) - 1

@@ -1,0 +1,290 @@
+"""The rlhf job: sample responses, judge them, and run the one PPO update on their tokens."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...model.language.policy import Responses
+from ...util.checkpoint import read_checkpoint, write_checkpoint
+from ...util.console import say, warn
+from ...util.optimizer import AdamW, restore_moments
+from ...util.scheduler import Schedule, half_cosine
+from ...util.seeding import generator, restore_generator
+from ...util.stopwatch import Stopwatch
+from ..config.rlhf import RLHFConfig
+from ..eval.score import Score, make_score
+from ..train_agent import Metrics, TrainAgent
+from .judge import FunctionJudge, Judge, ModelJudge
+from .new_policy import build_policy, read_text
+from .pretrained import load_tokenizer, write_model
+from .prompts import Prompt, Prompts
+from .rewards import ReferenceKLController, ScoreScaler, token_advantages, token_rewards
+from .samples import N_SAMPLES, Sample, keep_samples, show_samples, write_samples
+from .token_update import TokenBatch, TokenUpdate, per_token
+
+_PARTS = "actor_lr_scheduler critic_lr_scheduler kl_controller score_scaler"
+_COUNTERS = "n_responses n_samples base_score"
+
+
+class Rollout(NamedTuple):
+    responses: Responses
+    texts: list[str]
+    scores: np.ndarray  # [B]
+    kl: Tensor  # [B, K]: each token's log-ratio to the reference, and 0 on padding
+
+
+class CosineDecay(Schedule):
+    """Falls on half a cosine as the run's budget is used."""
+
+    def __init__(self, optimizer: AdamW, peak: float, final_factor: float) -> None:
+        self.peak, self.least = peak, peak * final_factor
+        super().__init__(optimizer)
+
+    def get_lr(self) -> float:
+        return self.least + (self.peak - self.least) * half_cosine(min(self.progress, 1))
+
+
+class TrainRLHFAgent(TrainAgent):
+    cfg: RLHFConfig
+    policy: Any  # a LanguagePolicy
+    label = "rlhf"
+    evaluates_first = True
+
+    def __init__(self, cfg: RLHFConfig) -> None:
+        # Logits and gradients are large and short-lived, and huge pages make them ten times
+        # cheaper to allocate on Linux. torch reads this once, at its first tensor.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        super().__init__(cast(Any, cfg))
+        train = cfg.train
+        # The user's own files first: they fail in no time, and models may take minutes to load.
+        self.prompts, texts = Prompts(cfg.prompts), read_text(cfg.pretrain)
+        self.judge: Judge = (
+            FunctionJudge(cfg.reward.function, self.prompts.all)
+            if cfg.reward.function
+            else ModelJudge(cfg.reward, cfg.model.dtype, self.device, train.generation_batch_size)
+        )
+        self.tokenizer = load_tokenizer(cfg.model.name, "model.name")
+        self.prompts.tokenize(self.tokenizer)
+        self.policy, text = build_policy(cfg, self.tokenizer, self.prompts, texts, self.device)
+
+        policy, critic_lr = self.policy, train.critic_lr or train.actor_lr
+        critic = [
+            *policy.value_head.parameters(),
+            *(policy.critic or policy.value_head).parameters(),
+        ]
+        self.actor_optimizer = AdamW(
+            policy.network.parameters(), train.actor_lr, train.weight_decay
+        )
+        self.critic_optimizer = AdamW(dict.fromkeys(critic), critic_lr, train.weight_decay)
+        factor = train.final_lr_factor
+        self.actor_lr_scheduler = CosineDecay(self.actor_optimizer, train.actor_lr, factor)
+        self.critic_lr_scheduler = CosineDecay(self.critic_optimizer, critic_lr, factor)
+        self.kl_controller = ReferenceKLController(cfg.kl.coef, cfg.kl.target, cfg.kl.horizon)
+        self.score_scaler = ScoreScaler(cfg.reward.scaling)
+        self.generator = generator(cfg.seed, "train", self.device)
+        self.update = TokenUpdate(policy, cfg, text, self.generator)
+        self.n_responses = self.n_samples = 0
+        self._samples: list[Sample] = []  # of the latest score
+
+    def start(self) -> None:
+        prompts = self.prompts
+        sizes = ", ".join(f"{len(members):,} {name}" for name, members in prompts.sets.items())
+        say(f"prompts: {sizes}")
+        if prompts.n_cut:
+            warn(
+                f"{prompts.n_cut:,} of {len(prompts.all):,} prompts were cut to their last "
+                f"prompts.max_tokens={prompts.cfg.max_tokens} tokens."
+            )
+        if not self.folder.last.exists():  # this tries the judge too, before anything is written
+            self.base_score = self.score("report", self.cfg.n_episodes)
+            say(f"base: {_describe(self.base_score)}")
+            show_samples(self._samples)
+
+    def before_training(self) -> None:
+        self._write_samples()
+        super().before_training()
+
+    def run_iteration(self) -> Metrics:
+        train, watch, n = self.cfg.train, Stopwatch(), self.cfg.train.n_responses
+        prompts = self.prompts.for_training(self.n_responses, n, self.cfg.seed)
+        noise = torch.rand(n, train.response_length, generator=self.generator, device=self.device)
+        rollout = self.collect(prompts, noise, watch)
+        batch = self.make_batch(rollout)
+        metrics = self.update.run(cast(Any, batch), self.actor_optimizer, self.critic_optimizer)
+        metrics |= self._describe_rollout(rollout, batch)
+
+        self.n_responses += n
+        self.env_steps += int(rollout.responses.mask.sum())
+        self.kl_controller.update(metrics["train/kl"], n)
+        for schedule in self.actor_lr_scheduler, self.critic_lr_scheduler:
+            schedule.step(self._progress_after(self.itr + 1))
+        watch.lap("update")
+        return metrics | {f"time/{name}": seconds for name, seconds in watch.seconds.items()}
+
+    def collect(self, prompts: Sequence[Prompt], noise: Tensor, watch: Stopwatch) -> Rollout:
+        tokens = [prompt.tokens for prompt in prompts]
+        responses = self.policy.generate(tokens, noise, self.cfg.train.generation_batch_size)
+        watch.lap("sample")
+        texts = [self._text(prompt, responses, row) for row, prompt in enumerate(prompts)]
+        scores = self.judge(prompts, texts)
+        watch.lap("reward")
+        reference = per_token(self.policy.reference_log_prob, responses, self.update.piece_size)
+        watch.lap("reference")
+        return Rollout(responses, texts, scores, responses.uncut_log_prob - reference)
+
+    def make_batch(self, rollout: Rollout) -> TokenBatch:
+        responses, train = rollout.responses, self.cfg.train
+        if self.policy.critic:
+            responses.values = per_token(
+                self.policy.critic_values, responses, self.update.piece_size
+            )
+        values, mask = responses.values, responses.mask
+        scores = torch.from_numpy(self.score_scaler(rollout.scores)).to(values)
+        rewards = token_rewards(scores, rollout.kl, mask, self.kl_controller.coef)
+        advantages = token_advantages(rewards, values, mask, train.gamma, train.gae_lambda)
+        return TokenBatch(responses, advantages, advantages + values)
+
+    def _text(self, prompt: Prompt, responses: Responses, row: int) -> str:
+        """Decoded after its prompt, since alone some tokenizers drop its first space."""
+        tokens = responses.tokens[row, responses.attended[row]].tolist()
+        if tokens[-1] in self.policy.end_tokens:
+            tokens.pop()
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        before = self.tokenizer.decode(prompt.tokens, **options)
+        whole: str = self.tokenizer.decode(tokens, **options)
+        if whole.startswith(before):
+            return whole.removeprefix(before)
+        return str(self.tokenizer.decode(tokens[len(prompt.tokens) :], **options))
+
+    def _describe_rollout(self, rollout: Rollout, batch: TokenBatch) -> Metrics:
+        mask = rollout.responses.mask
+        error, spread = (
+            x[mask].var(correction=0).item() for x in (batch.advantages, batch.returns)
+        )
+        return {
+            "train/return": float(rollout.scores.mean()),
+            "train/kl": rollout.kl.sum(1).mean().item(),
+            "train/length": mask.sum().item() / len(mask),
+            "kl_coef": self.kl_controller.coef,
+            "explained_variance": 1 - error / spread if spread else None,
+            "actor_lr": self.actor_optimizer.param_groups[0]["lr"],
+            "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
+        }
+
+    @property
+    def can_score(self) -> bool:
+        return True
+
+    def score(self, stream: str, n_episodes: int) -> Score:
+        """On held-out prompts, with the training sampler and the same noise every time."""
+        train, prompts = self.cfg.train, self.prompts.for_scoring(stream, n_episodes)
+        source = generator(self.cfg.seed, stream, torch.device("cpu"))
+        noise = torch.rand(n_episodes, train.response_length, generator=source)
+        rows: list[Sample] = []
+        for start in range(0, n_episodes, train.generation_batch_size):
+            part = slice(start, start + train.generation_batch_size)
+            _, texts, scores, kl = self.collect(prompts[part], noise[part], Stopwatch())
+            columns = zip(prompts[part], texts, scores.tolist(), kl.sum(1).tolist(), strict=True)
+            rows += [Sample(self.itr, stream, row[0].text, *row[1:]) for row in columns]
+        self._samples = rows[:N_SAMPLES]
+        score = make_score(np.array([row.score for row in rows]), None)
+        return {**score, "kl": float(np.mean([row.kl for row in rows]))}
+
+    def evaluate(self) -> Metrics:
+        metrics = super().evaluate()
+        assert self.last_score is not None
+        self._write_samples()
+        return metrics | {"eval/kl": self.last_score["kl"]}
+
+    def _write_samples(self) -> None:
+        path = self.folder.path / "samples.jsonl"
+        keep_samples(path, self.n_samples)
+        write_samples(path, self._samples, self.tracker)
+        self.n_samples += len(self._samples)
+
+    def progress(self) -> float:
+        return self._progress_after(self.itr)
+
+    def _progress_after(self, iterations: int) -> float:
+        train = self.cfg.train
+        by_steps = self.env_steps / (train.max_env_steps or math.inf)
+        return max(iterations / (train.n_train_itr or math.inf), by_steps, self.time_used)
+
+    def reached_target(self) -> bool:
+        assert self.last_score is not None
+        target = self.cfg.train.target_return
+        return target is not None and self.last_score["return"] >= target
+
+    def _status(self, row: Metrics) -> str:
+        assert self.last_score is not None
+        scores = f"{row['train/return']:.3g}, held-out {self.last_score['return']:.3g}"
+        return f"itr {self.itr}, return {scores}, KL {row['train/kl']:z.1f}"
+
+    def _trained(self) -> dict[str, Tensor]:
+        return {name: p.detach() for name, p in self.policy.named_parameters() if p.requires_grad}
+
+    def save(self, path: Path, **extra: Any) -> None:
+        """Only what has learned. The rest is the model that `model.name` names."""
+        model = {**vars(self.cfg.model), "weights": self._trained()}
+        write_checkpoint(path, {"language_model": model, "itr": self.itr, **extra})
+
+    def restore(self, content: dict[str, Any]) -> None:
+        for name, weights in self._trained().items():
+            weights.copy_(content["language_model"]["weights"][name].view_as(weights))
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = [*_PARTS.split(), "actor_optimizer", "critic_optimizer"]
+        return {
+            **super().state_dict(),
+            **{name: getattr(self, name).state_dict() for name in parts},
+            **{name: getattr(self, name) for name in _COUNTERS.split()},
+            "generator": self.generator.get_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        restore_moments(self.actor_optimizer, state["actor_optimizer"])
+        restore_moments(self.critic_optimizer, state["critic_optimizer"])
+        for name in _PARTS.split():
+            getattr(self, name).load_state_dict(state[name])
+        for name in _COUNTERS.split():
+            setattr(self, name, state[name])
+        restore_generator(self.generator, state["generator"])
+
+    def final_score(self) -> Score:
+        best = read_checkpoint(self.folder.best)
+        self.restore(best)
+        score = self.score("report", self.cfg.n_episodes)
+        self._samples = [sample._replace(itr=best["itr"]) for sample in self._samples]
+        return score
+
+    def finish(self) -> dict[str, Any]:
+        for optimizer in self.actor_optimizer, self.critic_optimizer:  # makes room for best.pt
+            optimizer.zero_grad()
+            optimizer.state.clear()
+        final, path = self.final_score(), self.folder.path
+        self._write_samples()
+        write_model(self.policy.network, self.tokenizer, path)
+        say(f"base:  {_describe(self.base_score)}")
+        say(f"final: {_describe(final)}")
+        show_samples(self._samples)
+        say(f"Trained on {self.env_steps:,} tokens in {self.train_seconds:,.0f} s.")
+        say(f"More responses are in {path / 'samples.jsonl'}. The model: {path / 'model'}")
+        counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
+        prompts = {name: len(members) for name, members in self.prompts.sets.items()}
+        prompts["cut"] = self.prompts.n_cut
+        return {"base": self.base_score, "final": final, **counters, "prompts": prompts}
+
+
+def _describe(score: Score) -> str:
+    low, high = score["return_ci"]
+    return (
+        f"return {score['return']:.3g} [{low:.3g}, {high:.3g}], KL {score['kl']:z.1f} "
+        f"(95% interval, {score['episodes']} held-out responses)"
+    )

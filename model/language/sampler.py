@@ -1,0 +1,61 @@
+"""From logits to the distribution that tokens are drawn from, and later scored under."""
+
+import torch
+from torch import Tensor, nn
+
+from .settings import SamplerSettings
+
+_FIRST_LOOK = 1024  # tokens that top-p looks at, before it sorts the whole vocabulary
+
+
+class Sampler(SamplerSettings):
+    def shape(self, logits: Tensor, earlier: Tensor, real: Tensor) -> Tensor:
+        """Logits [N, V] after the penalty and the temperature. `real` marks `earlier` [N, L]."""
+        if (penalty := self.repetition_penalty) != 1:
+            rows, columns = real.nonzero().unbind(1)
+            at = rows, earlier[rows, columns]
+            factors = torch.ones_like(logits)
+            factors[at] = torch.where(logits[at] < 0, penalty, 1 / penalty)
+            logits = logits * factors
+        return logits if self.temperature == 1 else logits / self.temperature
+
+    def support(self, log_probs: Tensor) -> Tensor | None:
+        """The tokens [N, V] that top-k and then top-p leave, or None if neither is on."""
+        if self.top_k is None and self.top_p == 1:
+            return None
+        size = log_probs.shape[1]
+        top = log_probs.topk(min(self.top_k or _FIRST_LOOK, size)).values
+        if self.top_k:
+            probs = top.softmax(1)
+        elif ((probs := top.exp()).sum(1) < self.top_p).any():
+            top = log_probs.sort(descending=True).values
+            probs = top.exp()
+        if self.top_p < 1:
+            n_kept = (probs.cumsum(1) - probs < self.top_p).sum(1, keepdim=True)
+            return log_probs >= top.gather(1, n_kept - 1)
+        return log_probs >= top[:, -1:]
+
+
+def draw(log_probs: Tensor, uniform: Tensor) -> Tensor:
+    """Tokens [N], by inverting each row's distribution [N, V] at `uniform` [N] in [0, 1)."""
+    cumulative = log_probs.exp().cumsum(1, dtype=torch.float64)
+    return torch.searchsorted(cumulative, uniform[:, None] * cumulative[:, -1:], right=True)[:, 0]
+
+
+def token_log_prob(logits: Tensor, tokens: Tensor) -> Tensor:
+    """[N], from logits [N, V]."""
+    return -nn.functional.cross_entropy(logits, tokens, reduction="none")
+
+
+def pack(support: Tensor) -> Tensor:
+    """[N, V] as [N, V / 8] bytes."""
+    bits = nn.functional.pad(support, (0, -support.shape[1] % 8)).unflatten(1, (-1, 8))
+    return (bits * _bit_values(support.device)).sum(2, dtype=torch.uint8)
+
+
+def unpack(packed: Tensor, size: int) -> Tensor:
+    return (packed[:, :, None] & _bit_values(packed.device)).flatten(1)[:, :size].bool()
+
+
+def _bit_values(device: torch.device) -> Tensor:
+    return 2 ** torch.arange(8, dtype=torch.uint8, device=device)

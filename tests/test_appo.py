@@ -17,7 +17,7 @@ from policytune import UserError
 from policytune.agent.appo.appo_agent import TrainAPPOAgent
 from policytune.agent.appo.buffers import MinibatchBuffer, Replay
 from policytune.agent.appo.fragment import chain_log_prob, join
-from policytune.agent.appo.vtrace import old_log_prob, plain_returns, vtrace
+from policytune.agent.appo.vtrace import old_log_prob, plain_returns, vtrace, vtrace_estimator
 from policytune.agent.appo.worker import Worker
 from policytune.agent.finetune.advantage import Steps, gae, gae_estimator, make_batch
 from policytune.util.kl_controller import PeriodicKLController
@@ -94,6 +94,12 @@ def test_on_policy_vtrace_has_the_targets_of_gae(seed, gamma, trace_lambda):
     steps = random_steps(seed)
     targets = vtrace(steps, np.zeros_like(steps.rewards), gamma, trace_lambda)[1]
     np.testing.assert_allclose(targets, steps.values + gae(*steps, gamma, trace_lambda), atol=1e-9)
+
+
+def test_centring_leaves_nothing_of_an_advantage_that_all_actions_share():
+    ones, ends = np.ones((1, 3)), np.ones((1, 3), bool)
+    estimate = vtrace_estimator(np.log([[0.2, 0.5, 4]]), 0.9, 1.0, centre=True)
+    assert estimate(Steps(5 * ones, ones, ones, ends, ends))[0] == pytest.approx(0 * ones)
 
 
 def test_vtrace_gives_the_numbers_of_rllib():

@@ -33,7 +33,7 @@ from .buffers import MinibatchBuffer, Replay
 from .cluster import connected
 from .fragment import Fragment, Weights, chain_log_prob, changing_tensors, join
 from .pool import WorkerPool
-from .vtrace import old_log_prob, plain_returns, vtrace
+from .vtrace import old_log_prob, plain_returns, truncated, vtrace_estimator
 from .worker import Setup
 
 
@@ -142,15 +142,15 @@ class TrainAPPOAgent(TrainPPOAgent):
         }
         used = log_weights[train.importance_weight]
         self._note(
-            importance_weight=np.exp(used.clip(max=0)).mean(),
+            importance_weight=truncated(used).mean(),
             importance_log_std=used.std(),
-            chain_importance_weight=np.exp(log_weights["chain"].clip(max=0)).mean(),
+            chain_importance_weight=truncated(log_weights["chain"]).mean(),
         )
         old = old_log_prob(log_prob, rollout.log_prob)
         return self._learn(
             replace(rollout, log_prob=old, params=params if train.use_kl_loss else None),
             rollout.reward,
-            lambda steps: vtrace(steps, used, train.gamma, train.gae_lambda),
+            vtrace_estimator(used, train.gamma, train.gae_lambda, train.norm_adv),
         )
 
     @property

@@ -16,7 +16,7 @@ def vtrace(
     `log_weights` are log(target / behaviour), and the weights are cut at 1. Episode ends count
     as in `gae`.
     """
-    rho = np.exp(np.minimum(log_weights, 0.0))
+    rho = truncated(log_weights)
     errors = steps.rewards + gamma * np.where(steps.terminated, 0.0, steps.next_values)
     errors -= steps.values
     carry = gamma * ~steps.ended
@@ -24,6 +24,29 @@ def vtrace(
     for t in reversed(range(len(errors))):
         excess[t] = rho[t] * (errors[t] + trace_lambda * carry[t] * excess[t + 1])
     return rho * (errors + carry * excess[1:]), steps.values + excess[:-1]
+
+
+def vtrace_estimator(
+    log_weights: np.ndarray, gamma: float, trace_lambda: float, centre: bool
+) -> Estimator:
+    """With `centre`, the advantages' mean is 0, so that normalising them only scales them.
+
+    The baseline must carry the weights too. A plain mean would push down every action that the
+    policy has just moved away from, and that feeds on itself.
+    """
+
+    def estimate(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        advantages, targets = vtrace(steps, log_weights, gamma, trace_lambda)
+        if centre:
+            rho = truncated(log_weights)
+            advantages -= rho * advantages.sum() / max(rho.sum(), 1e-30)
+        return advantages, targets
+
+    return estimate
+
+
+def truncated(log_weights: np.ndarray) -> np.ndarray:
+    return np.exp(np.minimum(log_weights, 0.0))
 
 
 def plain_returns(gamma: float, use_critic: bool) -> Estimator:

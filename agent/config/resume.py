@@ -1,5 +1,6 @@
 """The config of a run that is continued: what it had, and what may change."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 from fnmatch import fnmatch
@@ -54,7 +55,7 @@ def stored_config(record: Raw, job: str) -> Raw:
     names = {field.name for field in fields(SCHEMAS[job])} - set(record.get("automatic", ()))
     if job == "quickstart":  # it names its own base, wherever the folder now is
         names.remove("base_policy_path")
-    return {name: value for name, value in record.items() if name in names}
+    return {name: copy.deepcopy(value) for name, value in record.items() if name in names}
 
 
 def with_typed_keys(stored: Raw, asked: Raw, typed: set[str]) -> Raw:

@@ -56,12 +56,13 @@ class TrainPPOAgent(TrainAgent):
         self.label = "finetune" if cfg.base_policy_path else "ppo"
         train, task = cfg.train, describe_env(cfg.env)
         warn_of_idle_keys(cfg)
+        own = copy.deepcopy(cfg)  # a policy settles some of its settings as it is trained
         if cfg.base_policy_path:
             resumes = cfg.resume and self.folder.last.exists()  # then the base may be gone
             source = str(self.folder.last) if resumes else cfg.base_policy_path
-            self.policy = read_policy_for_task(source, cfg, task)
+            self.policy = read_policy_for_task(source, own, task)
         else:
-            self.policy = policy_for_task(cfg, task)
+            self.policy = policy_for_task(own, task)
         self.policy.begin_finetuning()
         self.policy.reset_noise()
         with seeded_init(cfg.seed, "critic"):

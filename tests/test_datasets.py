@@ -1,4 +1,4 @@
-import json
+import signal
 
 import gymnasium
 import h5py
@@ -9,9 +9,11 @@ import torch
 import policytune
 from policytune import UserError
 from policytune.agent.dataset.read import read_dataset
+from policytune.agent.pretrain import pretrain_agent
 from policytune.agent.pretrain.pretrain_agent import PretrainAgent
+from policytune.util.errors import RunError
 
-from .helpers import SHARED, SMALL, metrics, needs_shared
+from .helpers import SHARED, SMALL, metrics, needs_shared, weights
 
 STATES = np.array([[0, 7], [1, 7], [2, 7], [3, 7], [4, 7]], np.float32)
 ACTIONS = np.array([[10, 3], [20, 3], [30, 3], [40, 3], [50, 3]], np.float32)
@@ -54,6 +56,35 @@ def test_the_saved_policy_is_the_moving_average():
     torch.testing.assert_close(
         agent.policy.log_std, 0.95 * agent.learner.log_std, atol=1e-9, rtol=1e-4
     )
+
+
+def test_a_gradient_that_is_not_finite_never_reaches_the_weights():
+    agent = pretrainer("train.batch_size=1", "dataset.held_out=0")
+    factors = iter([1, np.nan, 1, np.inf, 1, *[np.nan] * 10])
+    last = list(agent.learner.parameters())[-1]
+    last.register_hook(lambda gradient: gradient * next(factors))
+    row = agent.run_iteration()
+    assert row["skipped_steps"] == 2 and np.isfinite(row["train_loss"])
+    before = weights(agent.learner)
+    assert agent.run_iteration()["skipped_steps"] == 5
+    with pytest.raises(RunError, match="10 batches in a row"):
+        agent.run_iteration()
+    assert torch.equal(weights(agent.learner), before) and weights(agent.policy).isfinite().all()
+
+
+@pytest.mark.parametrize(("patience", "batches"), [(0, 1), (60, 5)])
+def test_a_signal_cuts_only_a_long_epoch_short(monkeypatch, patience, batches):
+    monkeypatch.setattr(pretrain_agent, "_MOST_SECONDS_TO_STOP", patience)
+    agent = pretrainer("train.batch_size=1", "dataset.held_out=0")
+    agent._stop.signal = signal.SIGTERM
+    agent.run_iteration()
+    assert agent.batches == batches
+
+
+def test_cosine_cycles_are_counted_in_epochs():
+    cycle = ["train.lr_scheduler={first_cycle_steps:2,min_lr:2e-4}", "train.n_epochs=3"]
+    pretrainer(*cycle).run()
+    assert [row["learning_rate"] for row in metrics("run")] == pytest.approx([1e-3, 6e-4, 1e-3])
 
 
 def test_dppo_scaling_is_undone():
@@ -109,22 +140,6 @@ def test_minari_is_found_ordered_and_trimmed(tmp_path):
     np.testing.assert_array_equal(episodes.actions, ACTIONS)
 
 
-@pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.9])
-def test_a_truncated_file_is_refused(tmp_path, share):
-    for file in (tmp_path / write(), write_minari(tmp_path / "minari")):
-        file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
-        with pytest.raises(UserError, match=file.name):
-            read_dataset(file)
-
-
-def test_an_absurd_size_is_refused_unread(tmp_path):
-    with h5py.File("huge.h5", "w") as file:
-        for name in ("observations", "actions"):
-            file.create_dataset(f"episode_0/{name}", (10**11, 4), "f4", chunks=(10, 4))
-    with pytest.raises(UserError, match="declares the size"):
-        read_dataset("huge.h5")
-
-
 def test_collect_records_every_step_inside_a_chunk(base):
     score = policytune.run("collect", [f"checkpoint={base}", "n_episodes=40", "logdir=demos"])
     episodes = read_dataset("demos")
@@ -134,15 +149,6 @@ def test_collect_records_every_step_inside_a_chunk(base):
         env.position = episodes.obs["state"][row]
         after = env.step(episodes.actions[row])[0]
         np.testing.assert_allclose(after, episodes.obs["state"][row + 1], atol=1e-6)
-
-
-@needs_shared
-def test_the_human_door_demonstrations():
-    facts = json.loads((SHARED / "data" / "facts.json").read_text())
-    (fact,) = [entry for entry in facts if entry["format"] == "minari"]
-    episodes = read_dataset(SHARED / "data" / fact["path"])
-    assert (len(episodes.lengths), len(episodes.actions)) == (fact["episodes"], fact["steps"])
-    assert episodes.actions.sum(dtype=np.float64) == pytest.approx(fact["action_sum"])
 
 
 @needs_shared

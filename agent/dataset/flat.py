@@ -37,8 +37,8 @@ def flat_source(
     n_steps = _rows((actions or [arrays[next(iter(obs_names.values()))]])[0])
     lengths = _lengths(arrays, n_steps, path)
     firsts, total = lengths.cumsum() - lengths, int(lengths.sum())
-    # An observation may follow each episode's last action, or only the file's last.
-    with_finals = {total + 1: firsts, total + len(lengths): firsts + np.arange(len(lengths))}
+    # An observation may follow each episode's last action.
+    with_finals = {total + len(lengths): firsts + np.arange(len(lengths))}
 
     def column(name: str, layouts: dict[int, np.ndarray]) -> Column:
         array = arrays[name]

@@ -7,7 +7,7 @@ import posixpath
 import zipfile
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ def open_zarr(path: Path, archive: zipfile.ZipFile | None, resources: ExitStack)
     zarr = import_extra("zarr", "zarr")
     read: Callable[[str], bytes]
     if archive:
-        store = resources.enter_context(zarr.storage.ZipStore(path, mode="r"))
+        store = zarr.storage.ZipStore(path, mode="r")
+        resources.callback(_close, store)
         files, read = {name for name in archive.namelist() if name[-1] != "/"}, archive.read
     else:
         store = zarr.storage.LocalStore(path, read_only=True)
@@ -59,6 +60,11 @@ def open_zarr(path: Path, archive: zipfile.ZipFile | None, resources: ExitStack)
     return source
 
 
+def _close(store: Any) -> None:
+    with suppress(AttributeError):  # how zarr takes closing a store that was never read
+        store.close()
+
+
 def _files_in(path: Path) -> set[str]:
     return {
         Path(folder, name).relative_to(path).as_posix()
@@ -81,10 +87,28 @@ def _open_array(zarr: Any, store: Any, folder: str, metadata: dict[str, Any]) ->
     codecs = [metadata.get(name) for name in ("compressor", "filters", "codecs")]
     if "pickle" in json.dumps(codecs).lower():
         return Unreadable("is pickled, and pickles are never loaded")
+    last = metadata.get("compressor") or (metadata.get("codecs") or [{}])[-1]
+    if "blosc" in (last.get("id"), last.get("name")):
+        store = _checking_blosc(zarr, store)
     try:
         return zarr.open_array(store, path=folder, mode="r", zarr_format=metadata["zarr_format"])
     except (ValueError, KeyError, TypeError) as error:
         return Unreadable(f"is stored in a way that zarr cannot read here ({first_line(error)})")
+
+
+def _checking_blosc(zarr: Any, store: Any) -> Any:
+    """Blosc trusts the size in a chunk's header, and would read a cut one past its end."""
+
+    class Checked(zarr.storage.WrapperStore):
+        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+            chunk = await super().get(key, prototype, byte_range)
+            if chunk is not None and byte_range is None and key[-1].isdecimal():
+                declared = int.from_bytes(chunk[12:16].to_bytes(), "little")
+                if len(chunk) < max(16, declared):
+                    raise ValueError(f"the chunk {key} is cut off after {len(chunk)} bytes")
+            return chunk
+
+    return Checked(store)
 
 
 def _check_chunks(array: Any, n_stored: int, name: str, path: Path) -> list[str]:

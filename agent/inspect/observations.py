@@ -76,7 +76,8 @@ def check_order(states: States, resets: list[Pair]) -> list[str]:
     first, second = map(states.name, found)
     return [
         f"The observations {first} and {second} look swapped: in the data, each behaves as the "
-        "other does in the task. Exchange them in env.obs_map, or in the data."
+        "other does in the task. Exchange them in env.obs_map or in the data, unless it is the "
+        "actions that move them whose order is wrong."
     ]
 
 
@@ -124,7 +125,9 @@ def check_cameras(data: dict[str, np.ndarray], task: dict[str, np.ndarray]) -> l
             if other != name and mean.shape == own.shape:
                 guesses[f"look like the task's {other!r}. Exchange them in env.obs_map"] = mean
         errors = {guess: _pixel_error(seen, mean) for guess, mean in guesses.items()}
-        guess, error = min(errors, key=errors.__getitem__), _pixel_error(seen, own)
+        # Where the scenery is symmetric, one flip explains it as well as two.
+        guess = min(errors, key=lambda guess: errors[guess] * (1.5 if "both" in guess else 1))
+        error = _pixel_error(seen, own)
         # Things that start at random leave a difference that more frames would average out.
         chance = np.sqrt((frames.var(0).mean() + task[name].var(0).mean()) / len(frames))
         if error > _LEAST_PIXEL_ERROR + chance and errors[guess] < 0.6 * error:

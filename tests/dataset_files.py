@@ -1,0 +1,186 @@
+"""One writer per dataset format. Each takes a path and a list of (observations, actions)."""
+
+import io
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+
+def flat(episodes):
+    obs, actions = (np.concatenate(column) for column in zip(*episodes, strict=True))
+    return obs, actions, np.array([len(actions) for _, actions in episodes])
+
+
+def end_flags(lengths):
+    return np.isin(np.arange(1, lengths.sum() + 1), lengths.cumsum())
+
+
+def with_final(obs):
+    return np.concatenate([obs, obs[:1]])
+
+
+def save_npz(path, **arrays):
+    with path.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def npz(path, episodes):
+    obs, actions, lengths = flat(episodes)
+    save_npz(path, states=obs, actions=actions, traj_lengths=lengths, format_version=1)
+
+
+def npz_flags(path, episodes):
+    obs, actions, lengths = flat(episodes)
+    save_npz(path, obs=obs, action=actions, dones=end_flags(lengths)[:, None].astype(float))
+
+
+def npz_starts(path, episodes):
+    obs, actions, lengths = flat(episodes)
+    starts = np.roll(end_flags(lengths), 1)
+    save_npz(path, obs=np.asfortranarray(obs), actions=actions, episode_starts=starts)
+
+
+def imitation(path, episodes):
+    _, actions, lengths = flat(episodes)
+    obs = np.concatenate([with_final(obs) for obs, _ in episodes])
+    extra = {"terminal": np.ones(len(lengths), bool), "infos": np.array([{}] * len(actions))}
+    save_npz(path, obs=obs, acts=actions, indices=lengths.cumsum()[:-1], **extra)
+
+
+def d4rl(path, episodes):
+    obs, actions, lengths = flat(episodes)
+    ends, odd = end_flags(lengths), np.arange(len(actions)) % 2 == 1
+    ends[-1] = False
+    with h5py.File(path, "w") as file:
+        file.update(observations=obs, actions=actions, next_observations=obs)
+        file.update({"terminals": ends & odd, "timeouts": ends & ~odd, "metadata/name": "SAC"})
+
+
+def d3rlpy_1(path, episodes):
+    obs, actions, lengths = flat(episodes)
+    with h5py.File(path, "w") as file:
+        file.update(observations=obs, actions=actions, terminals=np.zeros(len(obs)), version="1.0")
+        file["episode_terminals"] = end_flags(lengths).astype(np.float32)
+
+
+def d3rlpy_2(path, episodes):
+    with h5py.File(path, "w") as file:
+        file.update(columns=["observations", "actions"], num_episodes=len(episodes))
+        for i, (obs, actions) in enumerate(episodes):
+            file.update({f"observations_{i}": obs, f"actions_{i}": actions, f"terminated_{i}": 1})
+
+
+def robomimic(path, episodes):
+    """Numbered 0, 7, 14, ..., which is not their alphabetical order."""
+    with h5py.File(path, "w") as file:
+        file.create_group("data/demo_3")  # an interrupted recording
+        file["data"].attrs["total"] = 10**6
+        for i, (obs, actions) in enumerate(episodes):
+            arrays = {"obs/arm/seen": obs, "obs/actions": actions, "actions": actions}
+            file.create_group(f"data/demo_{7 * i}").update(arrays)
+
+
+def minari(path, episodes):
+    (path / "data").mkdir(parents=True)
+    with h5py.File(path / "data" / "main_data.hdf5", "w") as file:
+        for i, (obs, actions) in enumerate(episodes):
+            file[f"episode_{5 * i}/observations/_index_0"] = with_final(obs)
+            file[f"episode_{5 * i}/actions"] = actions
+
+
+def _lists(array):
+    import pyarrow as pa
+
+    return pa.array(array.tolist(), None if array.dtype != np.uint8 else _nested(array.ndim - 1))
+
+
+def _nested(depth):
+    import pyarrow as pa
+
+    return pa.list_(_nested(depth - 1)) if depth else pa.uint8()
+
+
+def minari_arrow(path, episodes):
+    pa, feather = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.feather")
+    for i, (obs, actions) in enumerate(episodes):
+        (path / "data" / str(5 * i)).mkdir(parents=True)
+        seen = pa.StructArray.from_arrays(
+            [_lists(with_final(obs).reshape(len(obs) + 1, -1))], ["a"]
+        )
+        table = pa.table({"observations": seen, "actions": _lists(with_final(actions))})
+        feather.write_feather(table, path / "data" / str(5 * i) / "part-0.arrow")
+    space = {"type": "Dict", "subspaces": {"a": {"type": "Box", "shape": obs.shape[1:]}}}
+    (path / "data" / "metadata.json").write_text(
+        json.dumps({"observation_space": json.dumps(space)})
+    )
+
+
+def replay_buffer(path, episodes, version=2, chunk=3):
+    root = pytest.importorskip("zarr").open_group(path, mode="w", zarr_format=version)
+    obs, actions, lengths = flat(episodes)
+    arrays = {"data/seen": obs, "data/action": actions, "meta/episode_ends": lengths.cumsum()}
+    for name, array in arrays.items():
+        root.create_array(name, data=array, chunks=(chunk, *array.shape[1:]))
+
+
+def zipped_zarr_3(path, episodes):
+    folder = path.with_name("buffer.zarr")
+    replay_buffer(folder, episodes, version=3, chunk=16)
+    shutil.move(shutil.make_archive(folder, "zip", folder.parent, folder.name), path)
+    shutil.rmtree(folder)
+
+
+def _lerobot(path, version, tables, features=None, **info):
+    parquet, pa = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("pyarrow")
+    for name, columns in tables.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        parquet.write_table(pa.table(columns), path / name)
+    (path / "meta").mkdir(exist_ok=True)
+    info = {"codebase_version": version, "fps": 10, "features": features or {}, **info}
+    (path / "meta" / "info.json").write_text(json.dumps(info))
+
+
+def _lerobot_column(obs):
+    if obs.ndim < 4:
+        return _lists(obs)
+    return [{"bytes": encoded(frame, "PNG"), "path": None} for frame in obs]
+
+
+def lerobot_2(path, episodes, **info):
+    tables = {
+        f"data/chunk-000/episode_{2 * i:06d}.parquet": {
+            "observation.state": _lerobot_column(obs),
+            "action": _lists(actions),
+            "timestamp": np.arange(len(obs), dtype=np.float32) / 10,
+        }
+        for i, (obs, actions) in enumerate(episodes)
+    }
+    _lerobot(path, "v2.1", tables, **info)
+
+
+def lerobot_3(path, episodes):
+    """With its rows in reverse, so that only their indices give the order."""
+    obs, actions, lengths = flat(episodes)
+    columns = {
+        "observation.state": _lerobot_column(obs[::-1]),
+        "action": _lists(actions[::-1]),
+        "episode_index": np.arange(len(lengths)).repeat(lengths)[::-1],
+        "frame_index": np.concatenate([np.arange(n) for n in lengths])[::-1],
+    }
+    _lerobot(path, "v3.0", {"data/chunk-000/file-000.parquet": columns})
+
+
+def encoded(frame, kind):
+    stream = io.BytesIO()
+    Image.fromarray(frame).save(stream, kind)
+    return stream.getvalue()
+
+
+WRITERS = [
+    *(npz, npz_flags, npz_starts, imitation, d4rl, d3rlpy_1, d3rlpy_2, robomimic),
+    *(minari, minari_arrow, replay_buffer, zipped_zarr_3, lerobot_2, lerobot_3),
+]

@@ -1,0 +1,242 @@
+import json
+from pathlib import Path
+
+import gymnasium
+import h5py
+import numpy as np
+import pytest
+import yaml
+from gymnasium import spaces
+
+import policytune
+from examples import two_cameras
+from policytune import UserError
+from policytune.agent.dataset.read import read_dataset
+from policytune.agent.eval.score import make_score
+from policytune.agent.inspect import inspect_job, rehearsal
+from policytune.agent.inspect.observations import check_cameras
+
+from . import dataset_files as files
+from .helpers import OBSTACLE, ROOT, SHARED, needs_shared
+
+HOPPER = ROOT / "cfg" / "data" / "hopper.npz"
+CHASE = ["task=gym", "env.name=tests.test_inspect:Chase-v0"]
+
+
+class Chase(gymnasium.Env):
+    """The hand and the goal start alike, so only their behaviour tells them apart."""
+
+    action_space = spaces.Box(-1, 1, (2,), np.float32)
+    observation_space = spaces.Dict(hand=action_space, goal=action_space)
+
+    def __init__(self, absolute=False):
+        self.absolute = absolute
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hand, self.goal = self.np_random.uniform(-0.8, 0.8, (2, 2))
+        return {"hand": self.hand, "goal": self.goal}, {}
+
+    def step(self, action):
+        move = 0.8 * (action - self.hand) if self.absolute else 0.1 * action
+        self.hand = (self.hand + move).clip(-1, 1)
+        return {"hand": self.hand, "goal": self.goal}, -1.0, False, False, {}
+
+
+gymnasium.register("Chase-v0", Chase, max_episode_steps=30)
+
+
+def record(env, first_seed, act, n_episodes=30):
+    seen, actions, lengths = [], [], []
+    for episode in range(n_episodes):
+        obs, ended, start = env.reset(seed=first_seed + episode)[0], False, len(seen)
+        while not ended:
+            seen.append(obs if isinstance(obs, dict) else {"state": obs})
+            actions.append(act(obs))
+            obs, _, *flags, _ = env.step(actions[-1])
+            ended = any(flags)
+        lengths.append(len(seen) - start)
+    obs = {f"obs/{name}": np.array([step[name] for step in seen]) for name in seen[0]}
+    return {**obs, "actions": np.array(actions), "traj_lengths": lengths}
+
+
+def chase(first_seed):
+    rng = np.random.default_rng(0)
+
+    def act(obs):
+        return (2 * (obs["goal"] - obs["hand"]) + rng.normal(0, 0.1, 2)).clip(-1, 1)
+
+    return record(gymnasium.make("Chase-v0", disable_env_checker=True), first_seed, act)
+
+
+def to_unit_range(values):
+    return 2 * (values - values.min(0)) / np.ptp(values, axis=0) - 1
+
+
+@pytest.fixture
+def findings(monkeypatch):
+    """Of these arrays in a task, joined. Plots take most of the time, and are left out."""
+    monkeypatch.setattr(inspect_job, "draw_all", lambda *_: [])
+
+    def run(arrays, *overrides):
+        np.savez("planted.npz", **arrays)
+        result = policytune.run("inspect", ["dataset.path=planted.npz", *overrides])
+        return " ".join(result["findings"])
+
+    return run
+
+
+@pytest.mark.parametrize("first_seed", [0, 500], ids=["replayed", "start unknown"])
+def test_planted_mistakes_in_a_users_task(findings, first_seed):
+    good = chase(first_seed)
+    hand, goal, actions = good["obs/hand"], good["obs/goal"], good["actions"]
+    assert findings(good, *CHASE) == ""
+    swapped = {**good, "obs/hand": goal, "obs/goal": hand}
+    assert "hand and goal look swapped" in findings(swapped, *CHASE)
+    scaled = {**good, "obs/hand": to_unit_range(hand), "obs/goal": to_unit_range(goal)}
+    assert "already scaled" in findings(scaled, *CHASE)
+    absolute = {**good, "actions": hand + 0.1 * actions}
+    assert "absolute targets for hand, but the task takes deltas" in findings(absolute, *CHASE)
+    said = findings(good, *CHASE, "env.kwargs.absolute=true")
+    assert "deltas of hand, but the task takes absolute" in said
+    assert "order, units and rate" in findings({**good, "actions": 0.3 * actions}, *CHASE)
+    assert "wrong task" in findings(good, "task=hopper")
+    renamed = {name.replace("goal", "target"): array for name, array in good.items()}
+    assert "['target'] are not in the task, whose ['goal']" in findings(renamed, *CHASE)
+
+
+def test_planted_mistakes_in_the_hopper_data(findings):
+    good = dict(np.load(HOPPER))
+    states, actions = good["states"], good["actions"]
+
+    def said(**changes):
+        return findings({**good, **changes}, "task=hopper")
+
+    assert said() == ""
+    assert "state[0:6] and state[6:11] look swapped" in said(states=np.roll(states, 6, 1))
+    assert "mean 0 and deviation 1" in said(states=(states - states.mean(0)) / states.std(0))
+    assert "recorded after its action" in said(actions=np.roll(actions, 1, 0))
+    assert "outside the task's bounds" in said(actions=3 * actions)
+    assert "changed the reward" in said(rewards=-good["rewards"])
+    del good["format_version"]  # now it is DPPO's layout, without its normalization.npz
+    assert "normalization_path" in findings({**good, "states": to_unit_range(states)})
+
+
+def test_the_wrong_task_of_the_right_size(findings):
+    env = gymnasium.make("Walker2d-v5")
+    env.action_space.seed(0)
+    walker = record(env, 100, lambda _: env.action_space.sample(), 25)
+    assert findings(walker, "task=walker2d") == ""
+    assert "right task" in findings(walker, "task=halfcheetah")
+
+
+def test_what_is_amiss_whatever_the_task(findings):
+    good = chase(0)
+    assert findings(good) == ""
+    spiked = good["obs/hand"].copy()
+    spiked[7, 1] = 1e4
+    assert "A few values of hand[1]" in findings({**good, "obs/hand": spiked})
+    assert "constant in dimensions [1]" in findings({**good, "actions": good["actions"] * [1, 0]})
+    assert "shorter than a chunk" in findings({**good, "traj_lengths": [2] * 450})
+    assert "policy=categorical" in findings({**good, "actions": good["actions"] > 0})
+
+
+def test_a_file_that_names_another_simulator(tmp_path):
+    good = chase(0)
+    files.robomimic(tmp_path / "demos", [(good["obs/hand"], good["actions"])])
+    with h5py.File("demos", "a") as file:
+        file["data"].attrs["env_args"] = json.dumps({"env_name": "Can"})
+        file["data/demo_0/obs/$\\x{: ${oc.env:HOME}\n#"] = good["obs/goal"]
+    said = policytune.run("inspect", ["dataset.path=demos", "logdir=run", *CHASE])["findings"]
+    assert "recorded in Can" in said[-1]
+    draft = yaml.safe_load(Path("run/task/starter.yaml").read_text())
+    assert sorted(draft["obs_map"].values()) == ["goal", "hand"]
+
+
+def test_cameras_are_compared_with_the_simulators():
+    env = two_cameras.Reach()
+
+    def starts(seeds):
+        seen = [env.reset(seed=seed)[0] for seed in seeds]
+        return {name: np.array([obs[name] for obs in seen]) for name in two_cameras.CAMERAS}
+
+    data, task = starts(range(12)), starts(range(12, 24))
+    top, wrist = data.values()
+    assert check_cameras(data, task) == []
+    assert "flip: vertical" in check_cameras({"top": top[:, ::-1]}, task)[0]
+    assert "BGR" in check_cameras({"top": top[..., ::-1]}, task)[0]
+    assert "look like the task's 'wrist'" in check_cameras({"top": wrist}, task)[0]
+    assert "differ from the task's" in check_cameras({"top": 255 - top}, task)[0]
+
+
+def test_the_starter_task_file_makes_lerobot_data_fit(tmp_path, capsys):
+    pytest.importorskip("av"), pytest.importorskip("pyarrow")
+    two_cameras.record(tmp_path / "reach", n_episodes=6)
+    task = ["task=gym", "env.name=examples.two_cameras:TwoCameras-v0"]
+    first = policytune.run("inspect", ["dataset.path=reach", "logdir=first", *task])
+    assert "does not fit" in first["findings"][-1]
+    assert "--config-dir=first task=starter" in capsys.readouterr().out
+    keys = ["dataset.path=reach", "logdir=second", "hydra.searchpath=[first]", "task=starter"]
+    second = policytune.run("inspect", [*keys, "policy.horizon_steps=1"])
+    assert second["findings"] == [] and second["replay_error"] < 1e-4
+    plots = {file.name for file in Path("second").glob("*.png")}
+    assert plots == {"dataset.png", "frames.png", "replay.png"}
+
+
+def test_a_checkpoint_is_scored_as_eval_and_finetune_would(base, demos):
+    keys = [f"checkpoint={base}", "n_episodes=8", "n_threads=1"]
+    sizes = ["env.n_envs=4", "train.n_steps=6", "train.n_train_itr=10", "policy.noise_std=0.5"]
+    result = policytune.run("inspect", [*keys, *sizes, f"dataset.path={demos}"])
+    assert result["base"] == policytune.run("eval", keys) != result["exploring"]
+    estimate = result["estimate"]
+    assert 80 <= estimate["steps_per_iteration"] <= 4 * 6 * 4
+    assert estimate["seconds"] > 10 * estimate["seconds_per_iteration"] > 0
+    assert 100 < estimate["memory_mb"] < 10_000
+    assert result["dataset"]["steps"] == len(read_dataset(demos).actions)
+    assert "does not fit" in policytune.run("inspect", [*keys, "task=hopper"])["findings"][0]
+
+
+@pytest.mark.parametrize(
+    ("base", "exploring", "message"),
+    [(15, 12, None), (15, 2, "cuts success from 38% to 5%"), (0, 0, "succeeds in none of 40")],
+)
+def test_findings_from_the_two_scores(base, exploring, message):
+    scores = [make_score(np.ones(40), np.arange(40) < n) for n in (base, exploring)]
+    cfg = policytune.load_config("inspect", [f"dataset.path={HOPPER}", *OBSTACLE])
+    said = rehearsal._check_scores(*scores, cfg)
+    assert message in said[0] if message else said == []
+
+
+def test_a_refusal_writes_nothing():
+    Path("empty.hdf5").touch()
+    for keys, message in [([], "dataset.path=PATH, checkpoint"), (["dataset.path=."], "is empty")]:
+        with pytest.raises(UserError, match=message):
+            policytune.run("inspect", [*keys, "logdir=run"])
+    assert not Path("run").exists()
+
+
+@pytest.mark.slow
+@needs_shared
+@pytest.mark.parametrize(
+    ("folder", "task", "module"),
+    [("minari_door", "door", "gymnasium_robotics"), ("pusht_zarr", "pusht_pixels", "gym_pusht")],
+)
+def test_good_public_data_raises_no_alarm(folder, task, module):
+    pytest.importorskip(module)
+    result = policytune.run("inspect", [f"dataset.path={SHARED / 'data' / folder}", f"task={task}"])
+    assert result["findings"] == [] and result["replay_error"] < 0.01
+
+
+@pytest.mark.slow
+def test_two_cameras_go_from_video_to_finetuning(tmp_path):
+    pytest.importorskip("av"), pytest.importorskip("pyarrow")
+    two_cameras.record(tmp_path / "reach")
+    shared = ["wandb=null", "n_threads=1", "device=cpu"]
+    keys = [f"hydra.searchpath=[{ROOT / 'examples/cfg'}]", "task=two_cameras", "dataset.path=reach"]
+    assert policytune.run("inspect", keys)["findings"] == []
+    keys += ["dataset.cache_dir=cache", "train.n_batches=600", "train.batch_size=64"]
+    base = policytune.run("pretrain", [*keys, *shared, "network.width=256", "logdir=base"])
+    assert base["final"]["success"] > 0.7  # only the cameras show the goal
+    keys = ["encoder.freeze=true", "train.n_train_itr=2", "train.n_steps=8"]
+    tuned = policytune.run("finetune", ["base_policy_path=base", *keys, *shared])
+    assert tuned["env_steps"] > 0 and tuned["final"]["success"] > 0.7

@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +11,14 @@ import pytest
 import torch
 
 import policytune
+from benchmarks import export as benchmark
 from examples.laplace import LaplacePolicy
 from policytune.agent.config.env import EnvConfig
+from policytune.agent.eval.evaluate import Evaluator
 from policytune.agent.export import formats
 from policytune.agent.policy_file import save_policy
 from policytune.model.policy.build import build_policy
-from policytune.model.settings import Architecture
+from policytune.model.settings import POLICY_SETTINGS, Architecture
 from policytune.model.spaces import Spaces
 from policytune.util.schema import parse
 from policytune.util.seeding import seeded_init
@@ -27,17 +31,22 @@ MIXED = Spaces(
     [2],
     images=["wrist", "top"],
     one_hot={"mode": [[0, 2], [-1, 3]]},
+    transforms=["sin(noise)", "cos(noise)", "action[1] - noise"],
 )
+RELATIVE = replace(STATE, transforms=["state[:2] - state[2:4]", "action - state[:2]"])
 CHOICES = Spaces({"state": [5]}, [2], n_choices=[2, 3])
 MLP = {"width": 16}
 UNET = {"kind": "unet", "channels": [8, 16], "n_groups": 2}
+DPPO_UNET = {"film_depth": 3, "film_scale": False, "cond_dims": [8, 8, 8, 4], "n_groups": None}
 DDPM = {"kind": "diffusion", "denoising_steps": 3, "ft_denoising_steps": 2}
 CASES = {
     "diffusion": (MIXED, {**DDPM, "cond_steps": 2, "act_steps": 3}, MLP),
-    "ddim": (STATE, {"kind": "diffusion", "ddim_steps": 2, "predict": "x0"}, MLP),
+    "ddim": (RELATIVE, {"kind": "diffusion", "ddim_steps": 2, "predict": "x0"}, MLP),
     "deep": (STATE, DDPM, {"width": 16, "depth": 5, "layer_norm": True, "cond_dims": [8]}),
     "flow": (STATE, {"kind": "flow"}, {**MLP, "residual": False, "activation": "mish"}),
     "unet": (STATE, {"kind": "flow", "flow_steps": 2}, UNET),
+    "unet_ddpm": (STATE, DDPM | {"denoising_steps": 2}, {**UNET, "channels": [8], **DPPO_UNET}),
+    "bounded": (STATE, {"kind": "bounded_gaussian", "state_noise": True, "learn_noise": True}, MLP),
     "gaussian": (STATE, {"kind": "gaussian", "covariance": "state"}, MLP),
     "full": (STATE, {"kind": "gaussian", "covariance": "full"}, MLP),
     "gmm": (STATE, {"kind": "gmm"}, MLP),
@@ -105,6 +114,21 @@ def test_an_export_matches_load_policy_at_any_batch_size(case, form):
     about = assert_matches_load_policy(form)
     takes_noise = about["policy"] in ("diffusion", "flow", "gmm")
     assert (about["inputs"][-1]["name"] == "noise") == takes_noise
+
+
+def test_every_kind_of_policy_is_among_the_cases():
+    assert set(POLICY_SETTINGS) <= {policy["kind"] for _, policy, _ in CASES.values()}
+
+
+@pytest.mark.slow
+def test_an_exported_policy_gets_the_same_score(base):
+    pytest.importorskip("onnxruntime")
+    exported = benchmark.export(str(base), "onnx", Path("out"))
+    cfg = policytune.load_config("eval", [f"checkpoint={base}", "n_episodes=20"])
+    with closing(Evaluator(cfg.env, exported.policy, cfg.seed, 1)) as evaluator:
+        score = evaluator.score(exported, "report", 20)
+    wanted = policytune.run("eval", [f"checkpoint={base}", "n_episodes=20"])
+    assert score["return_ci"] == pytest.approx(wanted["return_ci"]) and exported.error < 1e-4
 
 
 @pytest.mark.slow

@@ -112,12 +112,13 @@ def _symbolic_len(policy: Policy) -> Iterator[None]:
     Python forces `len` to give a plain int, and that would fix the graph's batch size.
     """
     names = {kind.__module__ for layer in policy.modules() for kind in type(layer).__mro__}
+    names |= {name for name in sys.modules if name.startswith("policytune.model.")}
     ours = [name for name in names if name.partition(".")[0] not in ("torch", "builtins")]
-    spaces = [vars(sys.modules[name]) for name in ours if not hasattr(sys.modules[name], "len")]
-    for space in spaces:
-        space["len"] = lambda x: x.shape[0] if isinstance(x, Tensor) else len(x)
+    scopes = [vars(sys.modules[name]) for name in ours if not hasattr(sys.modules[name], "len")]
+    for scope in scopes:
+        scope["len"] = lambda x: x.shape[0] if isinstance(x, Tensor) else len(x)
     try:
         yield
     finally:
-        for space in spaces:
-            del space["len"]
+        for scope in scopes:
+            del scope["len"]

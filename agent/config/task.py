@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ...util.errors import UserError
 from .env import TASK_KEYS, EnvConfig
 
 Raw = dict[str, Any]
@@ -35,10 +34,7 @@ def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
 
     recorded = read_env_args(dataset_path) if dataset_path else None
     if not recorded or not isinstance(recorded.get("env_kwargs"), dict):
-        raise UserError(
-            "task=robosuite is built from the env_args of a robomimic file, and there are none. "
-            "Give such a dataset.path, use task=lift, or add env.kwargs.env_name=NAME."
-        )
+        return  # the simulator says what it lacks
     # Files from before robomimic stated the version are older than 1.5.
     made_by = {
         "env_name": recorded.get("env_name"),

@@ -124,9 +124,8 @@ def _making(cfg: EnvConfig) -> Iterator[None]:
     except UserError:
         raise
     except _REFUSALS as error:
-        raise UserError(
-            f"Cannot make {cfg.name} with env.kwargs={cfg.kwargs}: {first_line(error)}."
-        ) from error
+        cause = first_line(error).split(" was raised from the environment creator")[0]
+        raise UserError(f"Cannot make {cfg.name} with env.kwargs={cfg.kwargs}: {cause}.") from error
 
 
 def _kwargs(cfg: EnvConfig, entry_point: Any, frames: bool) -> dict[str, Any]:

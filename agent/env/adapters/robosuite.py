@@ -50,19 +50,24 @@ class Robosuite(gymnasium.Env[Any, Any]):
 
     def __init__(
         self,
-        env_name: str,
+        env_name: str | None = None,
         robots: Any = "Panda",
         env_version: Any = "1.5",
         render_mode: str | None = None,
         **kwargs: Any,
     ) -> None:
+        if env_name is None:
+            raise UserError(
+                "task=robosuite is built from the env_args of a robomimic file, and there are "
+                "none. Give such a dataset.path, use task=lift, or add env.kwargs.env_name=NAME."
+            )
         self.render_mode, robots = render_mode, _listed(robots)
         _check_known("task", env_name, _library.ALL_ENVIRONMENTS)
         for robot in robots:
             _check_known("robot", robot, _library.ALL_ROBOTS)
         if controllers := kwargs.get("controller_configs"):
             kwargs["controller_configs"] = _for_today(controllers, robots)
-        self._make = functools.partial(_library.make, env_name, robots, **{**kwargs, **_FIXED})
+        self._make = functools.partial(_library.make, env_name, robots=robots, **{**kwargs, **_FIXED})
         self._env = self._make()
         self._old_layout = str(env_version).split(".")[:2] in [["1", str(n)] for n in range(5)]
         self._renderers: dict[tuple[str, int, int], MujocoRenderer] = {}
@@ -118,6 +123,10 @@ class Robosuite(gymnasium.Env[Any, Any]):
                 self._env.reset()
         self._env.sim.set_state_from_flattened(np.asarray(state, np.float64))
         self._env.sim.forward()
+        for robot in self._env.robots:  # an arm's controller pulls towards where it started
+            for arm in robot.arms:
+                controller = robot.part_controllers[arm]
+                controller.update_initial_joints(self._env.sim.data.qpos[controller.qpos_index])
         return self._observe(self._env._get_observations(force_update=True))
 
     def _draw(self, camera: str, height: int, width: int) -> np.ndarray:

@@ -1,0 +1,3 @@
+# @package network
+width: 256
+depth: 5

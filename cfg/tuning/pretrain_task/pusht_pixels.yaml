@@ -1,0 +1,6 @@
+# @package _global_
+policy:
+  cond_steps: 2
+  horizon_steps: 8
+train:
+  batch_size: 64

@@ -57,6 +57,8 @@ def test_metaworld_is_pretrained_and_finetuned(tmp_path):
     keys = ["base_policy_path=base", "logdir=tuned", "n_episodes=8", "env.n_workers=2"]
     tuned = policytune.run("finetune", [*keys, *QUICK, *PPO])
     assert tuned["base"] == base["final"] and metrics("tuned")[-1]["approx_kl"] > 0
+    dense = policytune.load_config("eval", ["checkpoint=tuned", "task=metaworld"]).env
+    assert dense.kwargs == {"task": "reach-v3"} and not dense.reward_from_success
 
 
 @pytest.mark.parametrize("name", ["pick-place-v3", "door-open-v3", "hammer-v3", "stick-pull-v3"])
@@ -156,14 +158,15 @@ def test_cameras_are_upright_and_each_environment_draws_its_own_scene():
 
 
 @pytest.mark.parametrize(
-    ("job", "keys", "message"),
+    ("keys", "message"),
     [
-        ("ppo", "task=metaworld env.kwargs.task=pick-plaice", "Did you mean pick-place-v3"),
-        ("ppo", "task=lift env.kwargs.env_name=Lyft", "Did you mean Lift"),
-        ("ppo", "task=lift env.kwargs.robots=Pnda", "Did you mean Panda"),
-        ("ppo", "task=robosuite", "env_args"),
+        ("task=metaworld env.kwargs.task=pick-plaice", "Did you mean pick-place-v3"),
+        ("task=lift env.kwargs.env_name=Lyft", "Did you mean Lift"),
+        ("task=lift env.kwargs.robots=Pnda", "Did you mean Panda"),
+        ("task=robosuite", "env_args"),
+        ("task=metaworld", "env.kwargs.task=NAME.*reach-v3"),
     ],
 )
-def test_mistakes_are_named(job, keys, message):
+def test_mistakes_are_named(keys, message):
     with pytest.raises(policytune.UserError, match=message):
-        policytune.run(job, keys.split())
+        policytune.run("ppo", keys.split())

@@ -6,6 +6,9 @@ from .env import TASK_KEYS, EnvConfig
 
 Raw = dict[str, Any]
 
+_ROBOSUITE = "policytune/Robosuite-v0"
+_SUITES = {_ROBOSUITE: "env_name", "policytune/MetaWorld-v0": "task"}  # the keyword that chooses
+
 
 def names_task(env: Raw) -> bool:
     return bool(env["name"] or env["_target_"])
@@ -13,22 +16,30 @@ def names_task(env: Raw) -> bool:
 
 def inherit_task(stored: Raw | None, asked: Raw, typed: set[str]) -> Raw | None:
     """A checkpoint's task under what the user asked for, or None if they named another."""
-    if not stored or asked["name"] or asked["_target_"] not in (None, stored.get("_target_")):
+    if not stored:
+        return None
+    kwargs = {**stored["kwargs"], **asked["kwargs"]}
+    if asked["name"] == stored["name"] and _is_open(asked["name"], asked["kwargs"]):
+        return {**{name: asked[name] for name in TASK_KEYS}, "kwargs": kwargs}
+    if asked["name"] or asked["_target_"] not in (None, stored.get("_target_")):
         return None
     if stored.get("_target_") and not asked["_target_"]:
         from ..env.make import refuse_function
 
         refuse_function(stored["_target_"])
     given = {name: asked[name] for name in TASK_KEYS if asked[name] or f"env.{name}" in typed}
-    if given.get("task") == "gym" or not given.get("task"):  # these name no other task
-        given.pop("task", None)
     kept = {name: stored[name] for name in TASK_KEYS if name in stored}
-    return {**kept, **given, "kwargs": {**stored["kwargs"], **asked["kwargs"]}}
+    return {**kept, **given, "task": stored["task"], "kwargs": kwargs}
+
+
+def _is_open(name: str | None, kwargs: Raw) -> bool:
+    """Whether it names a suite, and not yet one of its tasks."""
+    return name in _SUITES and _SUITES[name] not in kwargs
 
 
 def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
     """Build robosuite as the dataset says. The arguments join `env.kwargs`, and so checkpoints."""
-    if env.name != "policytune/Robosuite-v0" or "env_name" in env.kwargs:
+    if env.name != _ROBOSUITE or not _is_open(env.name, env.kwargs):
         return
     from ..dataset.robomimic import read_env_args
 

@@ -13,6 +13,7 @@ from ..config.env import EnvConfig
 from .base import Arrays, Chunk, View
 from .make import make_native
 from .mapping import KeyMap
+from .single import refuse_endless
 from .spaces import to_simulator
 
 
@@ -108,6 +109,8 @@ class NativeEnvs:
                 self._restart(ended)
             if not (live := live & ~ended).any():
                 break
+        if not self._cfg.max_episode_steps:
+            refuse_endless(self._cfg, self._length.max())
         obs = {name: history[ids] for name, history in self._history.items()}
         return Chunk(obs, reward[ids], steps[ids], terminated[ids], truncated[ids], success[ids])
 
@@ -140,6 +143,7 @@ class NativeEnvs:
             history = self._history[name]
             history[live] = np.concatenate([history[live, 1:], seen[live, None]], 1)
             history[~real & live] = seen[~real & live, None]
+        self._length[own_end] = 0
         self._resetting = own_end & (self._mode is AutoresetMode.NEXT_STEP)
         return terminated, truncated
 

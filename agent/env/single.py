@@ -81,12 +81,17 @@ class SingleEnv:
         for name in self._drawn:
             for step in self.history:
                 step.setdefault(name, self.history[-1][name])
-        if self._length > _ENDLESS and not self._limit:
-            raise UserError(
-                f"An episode of {cfg.name} has run for {_ENDLESS:,} steps and the task has "
-                "no time limit. Set env.max_episode_steps."
-            )
+        if not self._limit:
+            refuse_endless(cfg, self._length)
         return total, self._length - start, terminated, bool(truncated), succeeded
 
     def close(self) -> None:
         self.env.close()
+
+
+def refuse_endless(cfg: EnvConfig, length: int) -> None:
+    if length > _ENDLESS:
+        raise UserError(
+            f"An episode of {cfg.name} has run for {_ENDLESS:,} steps and the task has "
+            "no time limit. Set env.max_episode_steps."
+        )

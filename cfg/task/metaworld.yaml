@@ -2,6 +2,4 @@
 # Any of the 50 tasks: task=metaworld env.kwargs.task=NAME
 task: metaworld
 name: policytune/MetaWorld-v0
-kwargs:
-  task: pick-place-v3
 success_key: success

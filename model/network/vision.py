@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from ...util.errors import UserError, first_line
 from ...util.imports import import_extra
-from ..spaces import channels_first as channels_first
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -17,8 +17,12 @@ _TASKS = import_extra("metaworld.env_dict", "metaworld").ALL_V3_ENVIRONMENTS
 class MetaWorld(gymnasium.Env[Any, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 80}  # noqa: RUF012
 
-    def __init__(self, task: str, render_mode: str | None = None, **kwargs: Any) -> None:
-        self.task, self.render_mode = task.removesuffix("-v3") + "-v3", render_mode
+    def __init__(
+        self, task: str | None = None, render_mode: str | None = None, **kwargs: Any
+    ) -> None:
+        if task is None:
+            raise UserError(f"Add env.kwargs.task=NAME to choose a task. {suggest('', _TASKS)}")
+        self.task, self.render_mode = str(task).removesuffix("-v3") + "-v3", render_mode
         if self.task not in _TASKS:
             raise UserError(f"Meta-World has no task {task!r}. {suggest(self.task, _TASKS)}")
         if not kwargs.keys() & {"camera_name", "camera_id"}:

@@ -67,7 +67,9 @@ class Robosuite(gymnasium.Env[Any, Any]):
             _check_known("robot", robot, _library.ALL_ROBOTS)
         if controllers := kwargs.get("controller_configs"):
             kwargs["controller_configs"] = _for_today(controllers, robots)
-        self._make = functools.partial(_library.make, env_name, robots=robots, **{**kwargs, **_FIXED})
+        self._make = functools.partial(
+            _library.make, env_name, robots=robots, **{**kwargs, **_FIXED}
+        )
         self._env = self._make()
         self._old_layout = str(env_version).split(".")[:2] in [["1", str(n)] for n in range(5)]
         self._renderers: dict[tuple[str, int, int], MujocoRenderer] = {}

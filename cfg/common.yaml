@@ -14,6 +14,7 @@ hydra:
     root: {level: WARNING}
     loggers:
       hydra: {level: INFO}
+      hydra_plugins: {level: INFO}
   help:
     app_name: policytune
     template: |

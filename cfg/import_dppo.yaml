@@ -10,7 +10,8 @@ _target_: policytune.agent.convert.import_dppo.ImportDPPO
 hydra:
   help:
     header: |
-      import_dppo: turn a DPPO diffusion MLP checkpoint into one of ours.
+      import_dppo: turn a DPPO checkpoint (MLP, UNet or Gaussian) into one of ours.
+      DPPO's YAML files also run as they are, with --config-dir=FOLDER --config-name=NAME.
 
         checkpoint=PATH                      DPPO's state_N.pt (required)
         dppo_config=PATH                     the YAML it was trained with (required)

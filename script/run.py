@@ -58,7 +58,8 @@ def _run(args: Namespace, name: str) -> None:
     if may_sweep and not (args.cfg or args.info or args.help or args.hydra_help):
         config = command_line.preview(args, name, overrides, shipped=not is_dppo)
         if args.multirun or config.hydra.mode == RunMode.MULTIRUN:
-            folder = dppo_run.logdir_of(config, name) if is_dppo else config.hydra.sweep.dir
+            placed = not is_dppo or any(item.startswith("hydra.sweep.dir=") for item in overrides)
+            folder = config.hydra.sweep.dir if placed else dppo_run.logdir_of(config, name)
             Sweep(config, overrides, str(folder)).run(start)
             return
     start(_run_job, [])
@@ -95,7 +96,7 @@ def main() -> None:
     if args.help and name in SCHEMAS:
         print(compose.help_text(name), end="")
         return
-    if args.cfg and name in ("finetune", "eval", "collect", "ppo"):
+    if args.cfg and name in ("finetune", "eval", "collect", "ppo", "appo"):
         print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
     with _explaining(name):
         _run(args, name)

@@ -97,7 +97,7 @@ def dppo_environment(monkeypatch):
 
 
 def test_a_finetuning_yaml_keeps_its_settings_and_its_weights(capsys):
-    keys = ["act_steps=4", "env.n_envs=${eval:'${seed} - 4'}", "model.clip_ploss_coef=0.07"]
+    keys = ["act_steps=4", "env.n_envs='${eval:${seed} - 4}'", "model.clip_ploss_coef=0.07"]
     assert run(finetuning("ddpm_mlp"), *QUICK, *keys) == 0
     assert "hopper-expert-v2 runs as Hopper-v5" in capsys.readouterr().out
     (logdir,) = Path("logs/hopper-expert-v2_k4").glob("2*_7")

@@ -171,6 +171,7 @@ def test_two_cameras_of_either_layout(tmp_path):
     policytune.run("pretrain", [*keys, *SMALL, "network.width=32"])
     assert [type(camera) for camera in read_policy("base").encoder.cameras] == [SmallCNN] * 2
     obs = {name: data[f"obs/{name}"][:6].reshape(3, 2, *shape) for name, shape in cameras.items()}
+    obs["wrist"] = obs["wrist"].transpose(0, 1, 3, 4, 2)  # datasets are read channels last
     policy, noise = policytune.load_policy("base"), np.zeros((3, 21, 4, 2))
     for name in cameras:
         assert (policy.plan(obs, noise) != policy.plan({**obs, name: 0 * obs[name]}, noise)).any()

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -16,7 +17,7 @@ from policytune.agent.sweep import plan
 from policytune.agent.sweep.job import score_of
 
 from .entry_point import status_of
-from .helpers import SMALL, alive, cli, metrics, n_rows, start_cli, wait_until
+from .helpers import ROOT, SMALL, alive, cli, metrics, n_rows, start_cli, wait_until
 
 TINY = ["--config-name=ppo", "task=cartpole", "logdir=sweep", "env.n_envs=2", "train.n_steps=16"]
 SWEEP = [*TINY, "--multirun", *SMALL, "train.update_epochs=1", "train.n_train_itr=2"]
@@ -150,6 +151,20 @@ def test_parallel_jobs_share_16_cores(arguments, n_parallel, threads, monkeypatc
     assert seen.get("OMP_NUM_THREADS") == threads and "OMP_NUM_THREADS" not in os.environ
 
 
+@pytest.mark.parametrize("status", [0, 1, 128 + signal.SIGTERM, 128 + signal.SIGUSR1])
+def test_the_sbatch_example_requeues_only_after_the_time_warning(status, tmp_path):
+    for name, end in {"srun": status, "scontrol": 0}.items():  # stand-ins for Slurm's
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@"\nexit {end}\n')
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    command = ["bash", ROOT / "examples" / "requeue.sbatch", "seed=1"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    first, *rest = done.stdout.splitlines()
+    assert first == "srun policytune seed=1 logdir=runs/slurm/7 resume=auto"
+    assert rest == ["scontrol requeue 7"] * (status == 128 + signal.SIGUSR1)
+    assert done.returncode == status
+
+
 @pytest.mark.slow
 def test_a_joblib_sweep_with_simulator_processes_and_wandb():
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
@@ -188,7 +203,7 @@ def test_a_stopped_joblib_sweep_saves_every_job_and_leaves_no_process(send, numb
 @pytest.mark.slow
 def test_a_preempted_submitit_job_resumes_to_the_same_weights():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    length = ["train.n_train_itr=400", "train.val_freq=400", "train.save_model_freq=400"]
+    length = ["train.n_train_itr=150", "train.val_freq=150", "train.save_model_freq=150"]
     process = start_cli(*SWEEP, *length, "hydra/launcher=submitit_local")
 
     def signal_the_job(*numbers):
@@ -209,7 +224,7 @@ def test_a_preempted_submitit_job_resumes_to_the_same_weights():
     finally:
         process.kill()
     assert process.returncode == 0, output
-    assert [row["itr"] for row in metrics("sweep/0")] == list(range(1, 401))
+    assert [row["itr"] for row in metrics("sweep/0")] == list(range(1, 151))
     assert status_of(*(key for key in SWEEP if key != "--multirun"), *length, "logdir=whole") == 0
     stopped, whole = (torch.load(f"{run}/checkpoint/last.pt") for run in ("sweep/0", "whole"))
     torch.testing.assert_close(

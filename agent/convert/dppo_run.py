@@ -29,6 +29,7 @@ HYDRA_OVERRIDES = (
     "hydra/job_logging=none",
     "hydra.hydra_logging.root.level=WARNING",
     "++hydra.hydra_logging.loggers.hydra.level=INFO",
+    "++hydra.hydra_logging.loggers.hydra_plugins.level=INFO",
 )
 
 

@@ -1,5 +1,6 @@
 """One job of a sweep, in whichever process the launcher gave it."""
 
+import ctypes
 import gc
 import json
 import traceback
@@ -55,7 +56,7 @@ class SweepJob:
             warn(f"Job {hydra.job.num} failed: {outcome['error']}")
             if not folder.config.exists():  # a run that has started writes its own
                 _write(folder.failure, {name: outcome[name] for name in ("error", "overrides")})
-        gc.collect()  # agents hold cycles, and the next job should not wait to get their memory
+        _free_memory()
         _write(self.ledger / f"{hydra.job.num}.json", outcome)
         if "error" in outcome and self.raises:
             raise RunError(outcome["error"])
@@ -69,6 +70,13 @@ def score_of(result: dict[str, Any]) -> float | None:
         if score.get(name) is not None:
             return float(score[name])
     return None if result.get("val_loss") is None else -float(result["val_loss"])
+
+
+def _free_memory() -> None:
+    """Agents hold cycles, and glibc keeps what they freed, in pieces that later jobs fit badly."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _is_training_run(folder: RunFolder) -> bool:

@@ -25,7 +25,8 @@ class MetaWorld(gymnasium.Env[Any, Any]):
         self.task, self.render_mode = str(task).removesuffix("-v3") + "-v3", render_mode
         if self.task not in _TASKS:
             raise UserError(f"Meta-World has no task {task!r}. {suggest(self.task, _TASKS)}")
-        if not kwargs.keys() & {"camera_name", "camera_id"}:
+        self._own_camera = not kwargs.keys() & {"camera_name", "camera_id"}
+        if self._own_camera:
             kwargs["camera_name"] = "corner"
         self._env = env = quickened(_TASKS[self.task])(render_mode=render_mode, **kwargs)
         env._set_task_called, env._partially_observable, env.seeded_rand_vec = True, False, True
@@ -52,7 +53,8 @@ class MetaWorld(gymnasium.Env[Any, Any]):
         return self._env.step(action)
 
     def render(self) -> Any:
-        return render_frame(self._env)
+        frame = render_frame(self._env)
+        return frame[::-1, ::-1].copy() if self._own_camera else frame  # it hangs upside down
 
     def close(self) -> None:
         self._env.close()

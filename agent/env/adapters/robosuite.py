@@ -48,6 +48,8 @@ _ONCE_LAST = {
 class Robosuite(gymnasium.Env[Any, Any]):
     """Takes the arguments of `robosuite.make`, and the `env_version` whose `object` to give."""
 
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
     def __init__(
         self,
         env_name: str | None = None,
@@ -83,7 +85,7 @@ class Robosuite(gymnasium.Env[Any, Any]):
             for name, height, width in zip(names, heights, widths, strict=True)
             if kwargs.get("use_camera_obs")
         }
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.control_freq}
+        self.metadata = {**self.metadata, "render_fps": self._env.control_freq}
         low, high = np.array(self._env.action_spec, np.float32)
         self.action_space = Box(low, high)
         first = self._observe(self._env.reset())

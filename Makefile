@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install quickstart test lint bench
+.PHONY: install quickstart test test-slow lint bench
 
 install: .venv/installed
 
@@ -12,14 +13,17 @@ install: .venv/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) ".[dev,adroit,vision]"
+	$(INSTALL) ".[dev,adroit,pusht,zarr,lerobot,video,vision,llm,ray,onnx,sweep]"
 	touch $@
 
 quickstart: .venv/installed
 	$(BIN)/python script/run.py $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 # mypy and the import check need the package as it installs: every folder under one name.
 lint: .venv/installed-dev

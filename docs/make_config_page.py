@@ -5,8 +5,21 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from policytune.agent.config import common, convert, env, evaluate, finetune, ppo, pretrain
+from policytune.agent.config import (
+    appo,
+    common,
+    convert,
+    env,
+    evaluate,
+    export,
+    finetune,
+    ppo,
+    pretrain,
+    report,
+    rlhf,
+)
 from policytune.model import settings
+from policytune.model.language.settings import SamplerSettings
 
 INTRODUCTION = """\
 # Config keys
@@ -17,7 +30,7 @@ Set any key as `key=value`, with no `+`. The defaults below are overridden, in t
 job's file in `cfg/`, the policy's and then the task's file in `cfg/tuning/`, an `experiment=`
 recipe, and the command line. A run's `config.yaml` shows what it used.
 
-`finetune`, `eval` and `collect` take `policy.*`, `network.*`, `encoder.*` and the task from the
+`finetune`, `appo`, `eval`, `collect` and `inspect` take `policy.*`, `network.*`, `encoder.*` and the task from the
 checkpoint, except where a tuning file or you set them. A key marked *fixed* shapes
 the weights, so it cannot change after pretraining.
 """
@@ -29,6 +42,8 @@ TABLES: list[tuple[str, str, type, type | None]] = [
     ("wandb", "wandb.", common.WandbConfig, None),
     ("eval and collect", "", evaluate.EvalConfig, common.JobConfig),
     ("import_dppo", "", convert.ImportConfig, common.JobConfig),
+    ("export", "", export.ExportConfig, common.JobConfig),
+    ("report", "", report.ReportConfig, common.JobConfig),
     ("Data", "dataset.", pretrain.DatasetConfig, None),
     ("Scaled data", "", pretrain.DataConfig, None),
     ("Pretraining (`pretrain.*` in the quickstart)", "train.", pretrain.PretrainTrainConfig, None),
@@ -36,6 +51,8 @@ TABLES: list[tuple[str, str, type, type | None]] = [
     ("PPO", "train.", ppo.PPOTrainConfig, None),
     ("Schedules (the critic's too)", "train.actor_lr_scheduler.", ppo.SchedulerConfig, None),
     ("The objective", "objective.", ppo.ObjectiveConfig, None),
+    ("appo", "train.", appo.APPOTrainConfig, ppo.PPOTrainConfig),
+    ("appo's workers", "ray.", appo.RayConfig, None),
     ("The critic", "critic.", settings.CriticSettings, None),
     ("Every policy", "policy.", settings.PolicySettings, None),
     *(
@@ -48,6 +65,15 @@ TABLES: list[tuple[str, str, type, type | None]] = [
         for kind, kind_schema in settings.NETWORK_SETTINGS.items()
     ),
     ("Image encoders", "encoder.", settings.EncoderSettings, None),
+    ("rlhf", "", rlhf.RLHFConfig, common.JobConfig),
+    ("rlhf: the model", "model.", rlhf.ModelConfig, None),
+    ("rlhf: prompts", "prompts.", rlhf.PromptsConfig, None),
+    ("rlhf: sampling", "sampler.", SamplerSettings, None),
+    ("rlhf: the reward", "reward.", rlhf.RewardConfig, None),
+    ("rlhf: the KL reward", "kl.", rlhf.KLConfig, None),
+    ("rlhf: clipping", "objective.", rlhf.ClipConfig, None),
+    ("rlhf: the pretraining mix", "pretrain.", rlhf.PretrainMixConfig, None),
+    ("rlhf: training", "train.", rlhf.RLHFTrainConfig, None),
 ]
 
 

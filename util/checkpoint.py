@@ -49,6 +49,18 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return content
 
 
+def read_robot_checkpoint(path: str | Path) -> dict[str, Any]:
+    content = read_checkpoint(path)
+    if "language_model" in content:
+        raise UserError(
+            f"{path} holds a language model, not a robot policy. "
+            "Load the run's model/ folder with transformers' from_pretrained."
+        )
+    if not isinstance(content.get("policy"), dict):
+        raise UserError(f"{path} holds no policy. Copy it again or choose another file.")
+    return content
+
+
 def read_tensors(file: Path) -> dict[str, Any]:
     """Any torch file that holds a dict, read without running code from it."""
     import torch

@@ -14,7 +14,7 @@ from ...model.settings import (
     network_schema,
     policy_schema,
 )
-from ...util.checkpoint import find_checkpoint, read_checkpoint
+from ...util.checkpoint import find_checkpoint, read_robot_checkpoint
 from ...util.errors import UserError, suggest
 from ...util.schema import parse
 from ..run_folder import check_unused
@@ -139,7 +139,7 @@ def _inherit(asked: Raw, path: str, recompose: Recompose, typed: set[str]) -> Ra
     """
     file = find_checkpoint(path)
     _refuse_typos(asked)
-    stored = read_checkpoint(file)
+    stored = read_robot_checkpoint(file)
     architecture = stored["policy"]["architecture"]
     if stored["policy"]["finetuned"] and (floor := architecture["policy"].get("final_noise_std")):
         architecture["policy"].update(noise_std=floor, final_noise_std=None)  # a spent schedule

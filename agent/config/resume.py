@@ -17,7 +17,8 @@ Raw = dict[str, Any]
 
 _MAY_CHANGE = (
     "device n_threads kernel keep_checkpoints n_episodes n_videos wandb wandb.* env.n_workers "
-    "env.step_timeout dataset.path normalization_path train.* objective.* ray.*"
+    "env.step_timeout dataset.path normalization_path train.* objective.* ray.* "
+    "kl.target kl.horizon prompts.path pretrain.path"
 )
 # Exceptions to those: the saved state has already been shaped by them.
 _MAY_NOT = "train.val_episodes train.use_bc_loss train.optimizer train.kl_coeff objective.kl_coef"

@@ -127,9 +127,12 @@ class RunFolder:
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
 
     def rewind(self, itr: int) -> None:
-        """Forget how the run ended, and the rows after `itr`, which it will now write again."""
+        """Forget how the run ended, and all that came after `itr`, which it will now do again."""
         self.result.unlink(missing_ok=True)
         self.failure.unlink(missing_ok=True)
+        for number, file in self._kept().items():
+            if number > itr:
+                file.unlink()
         if self.metrics.exists():
             kept = self.metrics.read_bytes().splitlines(keepends=True)[:itr]
             os.truncate(self.metrics, sum(map(len, kept)))
@@ -144,9 +147,12 @@ class RunFolder:
             except OSError:  # a file system without links
                 with self.last.open("rb") as source, atomic_write(kept) as copy:
                     shutil.copyfileobj(source, copy)
-        files = [file for file in self.last.parent.glob("itr_*.pt") if file.stem[4:].isdigit()]
-        for file in sorted(files, key=lambda file: -int(file.stem[4:]))[n_kept:]:
+        for _, file in sorted(self._kept().items(), reverse=True)[n_kept:]:
             file.unlink()
+
+    def _kept(self) -> dict[int, Path]:
+        files = self.last.parent.glob("itr_*.pt")
+        return {int(file.stem[4:]): file for file in files if file.stem[4:].isdecimal()}
 
     def write_result(self, result: dict[str, Any]) -> None:
         with atomic_write(self.result) as file:

@@ -217,7 +217,7 @@ class TrainAgent(Job):
                 raise
             raise UserError(
                 f"{self.folder.last} is not this run's training state ({first_line(error)}). "
-                "Copy one of its itr_N.pt files over it, or start a new run."
+                "Rename one of its itr_N.pt files to last.pt, or start a new run."
             ) from error
         if self.folder.best.exists():  # it may be newer than last.pt
             self.best_score = read_checkpoint(self.folder.best).get("score")

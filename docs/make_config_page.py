@@ -30,9 +30,9 @@ Set any key as `key=value`, with no `+`. The defaults below are overridden, in t
 job's file in `cfg/`, the policy's and then the task's file in `cfg/tuning/`, an `experiment=`
 recipe, and the command line. A run's `config.yaml` shows what it used.
 
-`finetune`, `appo`, `eval`, `collect` and `inspect` take `policy.*`, `network.*`, `encoder.*` and the task from the
-checkpoint, except where a tuning file or you set them. A key marked *fixed* shapes
-the weights, so it cannot change after pretraining.
+`finetune`, `appo`, `eval`, `collect` and `inspect` take `policy.*`, `network.*`, `encoder.*` and
+the task from the checkpoint, except where a tuning file or you set them. A key marked *fixed*
+shapes the weights, so it cannot change after pretraining.
 """
 
 # Heading, prefix, schema, and the schema whose keys an earlier table has shown.

@@ -203,6 +203,10 @@ def test_only_the_newest_checkpoints_are_kept():
     assert kept == {"best", "last", "itr_9", "itr_10", "itr_11"}
     nine, ten = (saved_weights(f"run/checkpoint/itr_{n}.pt") for n in (9, 10))
     assert not torch.equal(nine, ten)
+    Path("run/checkpoint/itr_9.pt").rename("run/checkpoint/last.pt")
+    stop_after(10, "ppo", ["resume=run"])
+    assert n_rows("run") == 10 and not Path("run/checkpoint/itr_11.pt").exists()
+    assert torch.equal(ten, saved_weights("run/checkpoint/last.pt"))
 
 
 def test_an_online_wandb_run_continues_under_its_id(monkeypatch):

@@ -130,6 +130,18 @@ def test_the_wrong_task_of_the_right_size(findings):
     assert "right task" in findings(walker, "task=halfcheetah")
 
 
+def test_discrete_actions_and_data_of_pictures_alone(findings):
+    env = gymnasium.make("CartPole-v1")
+    env.action_space.seed(0)
+    good = record(env, 100, lambda _: env.action_space.sample())
+    assert findings(good, "task=cartpole") == ""
+    assert "does not follow" in findings({**good, "actions": 1 - good["actions"]}, "task=cartpole")
+    good = record(gymnasium.make("TwoCameras-v0"), 100, lambda _: np.array([0.5, 0.5]), 8)
+    task = ["task=gym", "env.name=examples.two_cameras:TwoCameras-v0", "policy.obs_keys=[top]"]
+    assert "pictures" not in findings(good, *task)
+    assert "flip: " in findings({**good, "obs/top": good["obs/top"][:, ::-1]}, *task)
+
+
 def test_what_is_amiss_whatever_the_task(findings):
     good = chase(0)
     assert findings(good) == ""

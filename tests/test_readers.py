@@ -135,11 +135,12 @@ def test_no_kind_of_pickle_is_loaded(tmp_path):
     Path("plain.npz").write_bytes(pickle.dumps(Bomb()))
     torch.save(Bomb(), "torch.npz")
     np.savez("inside.npz", obs=np.array([Bomb()]), actions=[1.0], dones=[1])
+    np.savez("only.npz", {"obs": Bomb()})
     files.replay_buffer(tmp_path / "zarr", made_up((2,)))
     header = json.loads((array := tmp_path / "zarr/data/action/.zarray").read_text())
     array.write_text(json.dumps({**header, "compressor": {"id": "pickle"}}))
     array.with_name("0.0").write_bytes(pickle.dumps(Bomb()))
-    for path in ("plain.npz", "torch.npz", "inside.npz", "zarr"):
+    for path in ("plain.npz", "torch.npz", "inside.npz", "only.npz", "zarr"):
         with pytest.raises(UserError, match="pickles are never loaded"):
             read_dataset(path)
     assert not Path("exploded").exists()

@@ -21,8 +21,8 @@ _REWARD_NAMES = ("rewards", "reward", "rews", "next.reward")
 _ACTION_LIKE = re.compile(r"(^|[/._])(actions?|acts?)($|[/._])", re.IGNORECASE)
 # Isaac Lab Mimic's `datagen_info` holds the target pose, which is the action in another form.
 _BOOKKEEPING = re.compile(
-    r"next[/._].*|(.*[/._])?(timestamps?|index)|rewards?|dones?|success|terminals?|timeouts?"
-    r"|terminated|truncated|is_(first|last|terminal)|stage|datagen_info/.*"
+    r"next[/._].*|(.*[/._])?timestamps?|((frame|episode|task)_)?index|rewards?|dones?|success"
+    r"|terminals?|timeouts?|terminated|truncated|is_(first|last|terminal)|stage|datagen_info/.*"
 )
 _MOST_NUMBERS = 4096  # in a step of a default key; more is a depth map or a point cloud
 _SHORT_SIDE = 128  # larger pictures shrink to this, unless a task or the user gives a size

@@ -38,6 +38,11 @@ def open_npz(archive: zipfile.ZipFile, path: Path, normalization_path: Path | No
             f"{path} holds normalization statistics only, and no episodes. Set dataset.path to "
             "DPPO's train.npz, and give this file as normalization_path."
         )
+    if arrays and all(isinstance(array, Unreadable) for array in arrays.values()):
+        raise UserError(
+            f"{path} holds only pickled objects, and pickles are never loaded. Save each array "
+            "under a name of its own (see docs/data.md)."
+        )
     version = arrays["format_version"][...].tolist() if "format_version" in arrays else 0
     if version not in (0, FORMAT_VERSION):
         raise UserError(

@@ -75,6 +75,8 @@ def _open(path: Path, units: Path | None, resources: ExitStack) -> Source:
     if is_lfs_pointer(path):
         raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     what = "is in no format that we read" if start else "is empty"
+    if start.startswith(b"\x93NUMPY"):
+        what = "is a single array or a pickle, as numpy.save writes"
     raise UserError(f"{path} {what}. Set dataset.path to {_FORMATS}.")
 
 

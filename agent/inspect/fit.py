@@ -51,6 +51,7 @@ def check_fit(source: Source, episodes: Episodes, cfg: EnvConfig, task: Spaces, 
             if fit.states.keys:
                 _check_numbers(fit, trials, episodes, cfg, task)
             else:
+                say("  no replay: the data has only pictures to compare")
                 fit.findings += actions.check_bounds(episodes, task)
             if cameras := [name for name in data.images if name in task.images]:
                 fit.shown, frames = trials.first_frames(cameras)
@@ -85,7 +86,7 @@ def _check_numbers(
         say("  no replay: this simulator cannot be put where the episodes began")
     if misplaced or not follows:
         causes = causes or observations.check_scaling(states, fit.resets, misplaced)
-    causes = causes or observations.check_order(states, fit.resets)
+    causes = causes or observations.check_order(states, fit.resets, misplaced)
     bounds = actions.check_bounds(episodes, task)
     if not causes and not follows and task.n_choices is None:
         steps = trials.recorded_steps(), trials.random_steps(task)

@@ -11,6 +11,7 @@ from .trials import Pair
 
 _MOST_DIMS_SEARCHED = 64  # above this, only whole keys are tried for a swap
 _MOST_DIMS_COMPARED = 512
+_LEAST_GAIN = 0.5
 _LEAST_PIXEL_ERROR = 4  # of 255; video compression stays below it
 _EDITS = {
     "upside down": ("flip: vertical", lambda x: x[::-1]),
@@ -54,7 +55,7 @@ def check_scaling(states: States, resets: list[Pair], misplaced: list[int]) -> l
     ]
 
 
-def check_order(states: States, resets: list[Pair]) -> list[str]:
+def check_order(states: States, resets: list[Pair], misplaced: list[int]) -> list[str]:
     """Look for two runs of dimensions that behave like each other's namesakes in the task."""
     size = states.values.shape[1]
     if not 2 <= size <= _MOST_DIMS_COMPARED:
@@ -63,15 +64,18 @@ def check_order(states: States, resets: list[Pair]) -> list[str]:
     own = unlike.diagonal()[:, None]
     # From -1 to 1: how much more the data's dimension i is like the task's k than its own.
     gain = (own - unlike) / (own + unlike + 0.1 * states.scale[:, None])
+    if gain.max() <= _LEAST_GAIN:
+        return []
     cuts = range(size + 1) if size <= _MOST_DIMS_SEARCHED else states.cuts
     best, found = 0.0, None
     for a, b, c, d in _swaps(list(cuts)):
         data, task = np.r_[a:b, c:d], np.r_[d - (b - a) : d, a : a + d - c]
         gains = gain[data, task]
-        each_gains = min(gains[: b - a].mean(), gains[b - a :].mean()) > 0.25
-        if each_gains and gains.mean() > 0.5 and gains.sum() > best:
+        each_gains = min(gains[: b - a].mean(), gains[b - a :].mean()) > _LEAST_GAIN / 2
+        if each_gains and gains.mean() > _LEAST_GAIN and gains.sum() > best:
             best, found = gains.sum(), (range(a, b), range(c, d))
-    if not found:
+    # Where much is amiss, as in another task, some two will match by chance.
+    if not found or len({*misplaced} - {*found[0], *found[1]}) > 0.2 * len(misplaced):
         return []
     first, second = map(states.name, found)
     return [

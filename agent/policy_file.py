@@ -9,7 +9,7 @@ from ..model.policy.build import pack_policy, unpack_policy
 from ..model.settings import Architecture
 from ..model.spaces import Spaces
 from ..model.transforms import transforms_for
-from ..util.checkpoint import read_checkpoint, write_checkpoint
+from ..util.checkpoint import read_robot_checkpoint, write_checkpoint
 from ..util.console import warn
 from ..util.errors import UserError, first_line
 from ..util.seeding import seeded_init
@@ -23,7 +23,7 @@ def save_policy(path: Path, policy: Policy, env: EnvConfig, **extra: Any) -> Non
 
 
 def read_policy(path: str | Path, architecture: Architecture | None = None) -> Policy:
-    content = read_checkpoint(path)
+    content = read_robot_checkpoint(path)
     try:
         with seeded_init(0, "overwritten"):
             return unpack_policy(content["policy"], architecture)

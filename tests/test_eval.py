@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import policytune
+from policytune.agent.config.common import WandbConfig
 from policytune.agent.config.env import EnvConfig
 from policytune.agent.env.make import make_renderable_env, task_spec
 from policytune.agent.eval import video
@@ -19,7 +20,7 @@ from policytune.agent.eval.score import describe_score, make_score
 from policytune.agent.policy_file import save_policy
 from policytune.util.errors import RunError
 
-from .helpers import random_policy
+from .helpers import finetuner, random_policy, weights
 
 
 class Fuse(gymnasium.Env):
@@ -131,10 +132,28 @@ def test_a_video_shows_the_scored_episodes_at_real_speed():
     assert np.round(pictures.mean((1, 2, 3)) / 30).tolist() == shown
 
 
+def test_training_is_filmed_before_and_after_and_is_unchanged(monkeypatch):
+    pytest.importorskip("av")
+    logged = []
+    monkeypatch.setattr("wandb.Run.log", lambda run, row: logged.append(row))
+    save_policy(Path("policy.pt"), POLICY, EnvConfig(**FUSE))
+    plain = finetuner("policy.pt", "logdir=plain")
+    filmed = finetuner("policy.pt", "logdir=run", "n_videos=2")
+    filmed.cfg.wandb = WandbConfig("offline")
+    assert plain.run()["final"] == filmed.run()["final"]
+    assert weights(plain.policy).equal(weights(filmed.policy))
+    before, after = (frames(f"run/videos/{name}.mp4")[0] for name in ("before", "after"))
+    assert len(before) == len(after) >= 4
+    videos = {k: type(v).__name__ for row in logged for k, v in row.items() if "video" in k}
+    assert videos == {"video/before": "Video", "video/after": "Video"}
+
+
 def test_what_cannot_be_filmed_is_refused_first(monkeypatch):
     pytest.importorskip("av")
     with pytest.raises(policytune.UserError, match=r"draws no pictures.*n_videos=0"):
         evaluate("run", "n_videos=1", "env.kwargs.draws=false")
+    with pytest.raises(policytune.UserError, match="draws no pictures"):
+        finetuner("policy.pt", "logdir=run", "n_videos=1", "env.kwargs.draws=false").run()
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(policytune.UserError, match=r"\.\[video\]"):
         evaluate("run", "n_videos=1")

@@ -13,6 +13,7 @@ from scipy import stats
 
 import policytune
 from policytune.agent.report import figures
+from policytune.agent.report.curves import make_plots
 from policytune.agent.report.groups import make_sections
 from policytune.agent.report.runs import find_runs
 
@@ -80,9 +81,22 @@ def test_seeds_are_pooled_with_students_interval(undrawn, capsys):
     seeds = np.array([[0, 10, 20], [1, 30, 40], [2, 12, 22]])
     for axis, x in (("env_steps", [0, 100, 200]), ("train_seconds", [0, 10, 20])):
         rows = table("curves", label="lr=0.1", axis=axis)
-        got = [[float(row[name]) for row in rows] for name in ("x", "mean", "low", "high")]
+        got = [[float(row[name]) for row in rows] for name in ("x", "mean", "low", "high", "max")]
         band = stats.t.interval(0.95, 2, seeds.mean(0), stats.sem(seeds))
-        np.testing.assert_allclose(got, [x, seeds.mean(0), *band], atol=0.01)
+        np.testing.assert_allclose(got, [x, seeds.mean(0), *band, seeds.max(0)], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("n_seeds", "name", "edges"),
+    [(4, "range of 4 seeds", [0, 3]), (5, "95% interval, 5 seeds", [0.037, 3.963])],
+)
+def test_the_band_is_the_range_of_a_few_seeds_and_the_interval_of_more(n_seeds, name, edges):
+    for seed in range(n_seeds):
+        write_run(str(seed), seed, 1, [(10, seed)])
+    (section,) = make_sections(find_runs(Path("runs"), {"env_steps", "eval/return"}), [])
+    plot = make_plots(section)[0]
+    assert np.array(plot.curves[0].band[1])[:, -1] == pytest.approx(edges, abs=1e-3)
+    assert name.encode() in figures.draw(plot, "", {"flow": "red"})[1]
 
 
 def test_broken_runs_are_marked_and_never_pooled(undrawn, capsys):
@@ -97,7 +111,7 @@ def test_broken_runs_are_marked_and_never_pooled(undrawn, capsys):
     assert report() == {"page": "out/report.html", "finished": 1, "unfinished": 2, "failed": 2}
     (group,) = table("summary")
     assert (group["final_return"], group["unfinished"], group["failed"]) == ("50", "2", "1")
-    assert table("runs", run="killed")[0]["last_eval_return"] == "1.0"
+    assert table("runs", run="killed")[0]["last_eval_return"] == "1"
     assert [row["x"] for row in table("curves", run="killed")] == ["50.0", "5.0"]
     assert {row["seeds"] for row in table("curves")} == {"1"}
     printed, page = capsys.readouterr(), Path("out/report.html").read_text()
@@ -149,6 +163,14 @@ def test_labels_name_what_tells_a_group_apart():
     }
     (section,) = make_sections(find_runs(Path("runs"), set()), [])
     assert (section.named, section.unnamed) == (["policy.kind", "lr", "env.kwargs.g"], [])
+
+
+def test_the_best_settings_get_colours_in_numerical_order():
+    for rate in (1e-5, 0.001, 2, 3, 4, 5, 6, 10, 20):
+        write_run(str(rate), final=-rate, lr=rate)
+    (colours,) = figures.choose_colours(make_sections(find_runs(Path("runs"), set()), []))
+    assert [float(label[3:]) for label in colours] == [1e-5, 0.001, 2, 3, 4, 5, 6, 10]
+    assert len(set(colours.values())) == 8
 
 
 def test_a_repeated_seed_is_not_counted_twice():

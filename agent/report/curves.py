@@ -13,12 +13,15 @@ METRICS = {
     "eval/return": "Evaluation return",
     "train/success": "Training success rate",
     "train/return": "Training return",
+    "eval/kl": "Evaluation KL to the reference",
+    "train/kl": "Training KL to the reference",
     "val_loss": "Held-out loss",
     "train_loss": "Training loss",
 }
 AXES = {"env_steps": "Environment steps", "itr": "Epoch", "train_seconds": "Training time (s)"}
 
 _MOST_POINTS = 200
+_SEEDS_FOR_AN_INTERVAL = 5  # with fewer it is far wider than their range, and fills the figure
 _MOST_TRAINING_POINTS = 50  # an iteration's few episodes are too noisy to draw
 
 
@@ -27,24 +30,38 @@ class Curve(NamedTuple):
     runs: list[Run]  # the finished seeds, or one run that is not pooled
     x: np.ndarray
     y: np.ndarray  # [len(runs), len(x)]
-    tails: list[np.ndarray]  # each [2, n]: a seed's x and y past the end of the shortest
+    longer: list[np.ndarray]  # each [2, n]: the x and y of a seed that went on far longer
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         mean, margin = self.y.mean(0), mean_margin(self.y)
         return mean - margin, mean + margin
 
+    @property
+    def band(self) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
+        """What is shaded: its name, and its two edges."""
+        if len(self.runs) < _SEEDS_FOR_AN_INTERVAL:
+            return f"range of {len(self.runs)} seeds", (self.y.min(0), self.y.max(0))
+        return f"95% interval, {len(self.runs)} seeds", self.interval
+
 
 class Plot(NamedTuple):
     metric: str
     axis: str
+    axis_label: str
     curves: list[Curve]
 
 
 def make_plots(section: Section) -> list[Plot]:
     axes = ("itr" if section.stage == "pretraining" else "env_steps", "train_seconds")
+    labels = AXES | ({"env_steps": "Response tokens"} if section.stage == "rlhf" else {})
     plots = [
-        Plot(metric, axis, [c for group in section.groups for c in _curves(group, metric, axis)])
+        Plot(
+            metric,
+            axis,
+            labels[axis],
+            [c for g in section.groups for c in _curves(g, metric, axis)],
+        )
         for metric in METRICS
         for axis in axes
     ]
@@ -65,12 +82,8 @@ def _curves(group: Group, metric: str, axis: str) -> list[Curve]:
     if len(x) > _MOST_POINTS:
         x = np.linspace(start, end, _MOST_POINTS)
     y = np.array([np.interp(x, *xy) for xy in lines])
-    tails = [
-        np.column_stack([[x[-1], last], xy[:, xy[0] > x[-1]]])
-        for xy, last in zip(lines, y[:, -1], strict=True)
-        if xy[0, -1] > 1.1 * x[-1]
-    ]
-    return [Curve(group, list(runs), x, y, tails), *alone]
+    longer = [xy for xy in lines if xy[0, -1] > 1.25 * x[-1]]
+    return [Curve(group, list(runs), x, y, longer), *alone]
 
 
 def _points(run: Run, metric: str, axis: str) -> np.ndarray:

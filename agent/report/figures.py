@@ -1,27 +1,29 @@
 """A plot as a figure one column of a paper wide."""
 
 import io
+import re
 import textwrap
 import warnings
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from .curves import AXES, METRICS, Curve, Plot
+from .curves import METRICS, Curve, Plot
 from .groups import Section
 from .runs import FAILED, FINISHED, UNFINISHED
 from .tables import printable
 
 Colours = dict[str, str]  # by label
 
-# Okabe and Ito's, which colour-blind readers can tell apart, with a darker yellow.
+# Okabe and Ito's, which colour-blind readers can tell longer, with a darker yellow.
 _PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C7B00")
 _OTHERS = "#C4C4C4"
+_FEW_POINTS = 12  # up to this many are marked, so that a line is not taken for data
 _LOOKS: dict[str, dict[str, Any]] = {
     FINISHED: {"linewidth": 1.4},
     UNFINISHED: {"linewidth": 0.9, "linestyle": "--", "marker": ">", "markersize": 4},
@@ -46,7 +48,7 @@ _STYLE: Any = {
 
 def choose_colours(sections: list[Section]) -> list[Colours]:
     """For each section's best groups. A label keeps its colour throughout, if there are enough."""
-    best = [sorted(group.label for group in s.groups[: len(_PALETTE)]) for s in sections]
+    best = [sorted((g.label for g in s.groups[: len(_PALETTE)]), key=_by_number) for s in sections]
     every = list(dict.fromkeys(label for labels in best for label in labels))
     orders = [every if len(every) <= len(_PALETTE) else labels for labels in best]
     return [
@@ -55,12 +57,18 @@ def choose_colours(sections: list[Section]) -> list[Colours]:
     ]
 
 
+def _by_number(label: str) -> list[Any]:
+    """Sorts lr=3e-05 before lr=0.001, and epochs=3 before epochs=10."""
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)", label)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
 def draw(plot: Plot, title: str, colours: Colours) -> tuple[bytes, bytes]:
     """The figure as PDF and as SVG."""
     # Warnings would be of letters that the font lacks.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(2.8, 1.9))  # of the axes; labels and the legend lie outside
-        axes = figure.add_axes((0, 0, 1, 1), title=title, xlabel=AXES[plot.axis])
+        axes = figure.add_axes((0, 0, 1, 1), title=title, xlabel=plot.axis_label)
         axes.set_ylabel(METRICS[plot.metric])
         for curve in reversed(plot.curves):  # the best on top
             _draw_curve(axes, curve, colours.get(curve.group.label, _OTHERS))
@@ -74,16 +82,17 @@ def draw(plot: Plot, title: str, colours: Colours) -> tuple[bytes, bytes]:
 
 
 def _draw_curve(axes: Axes, curve: Curve, colour: str) -> None:
-    look = {"marker": "o" if len(curve.x) == 1 else None, **_LOOKS[curve.runs[0].status]}
-    axes.plot(curve.x, curve.y.mean(0), color=colour, markevery=[-1], **look)
+    status, mean = curve.runs[0].status, curve.y.mean(0)
+    look = {"markevery": [-1], **_LOOKS[status]}
+    if status == FINISHED and len(curve.x) <= (_FEW_POINTS if len(curve.runs) == 1 else 1):
+        look |= {"marker": "o", "markersize": 2.5, "markevery": None}
+    axes.plot(curve.x, mean, color=colour, **look)
     if colour == _OTHERS:
         return
-    if len(curve.runs) == 2:  # their interval is 13 times their gap, and would fill the figure
-        axes.plot(curve.x, curve.y.T, color=colour, linewidth=0.5, alpha=0.7)
-    elif len(curve.runs) > 2:
-        axes.fill_between(curve.x, *curve.interval, color=colour, alpha=0.15, linewidth=0)
-    for tail in curve.tails:
-        axes.plot(*tail, color=colour, linewidth=0.5, alpha=0.7)
+    if len(curve.runs) > 1:
+        axes.fill_between(curve.x, *curve.band[1], color=colour, alpha=0.17, linewidth=0)
+    for seed in curve.longer:
+        axes.plot(*seed, color=colour, linewidth=0.5, alpha=0.6)
 
 
 def _fit_axes(axes: Axes, plot: Plot) -> None:
@@ -94,23 +103,21 @@ def _fit_axes(axes: Axes, plot: Plot) -> None:
     if plot.metric.endswith("success"):
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        return
-    # To the seeds themselves: a few seeds' band can be so wide that it would flatten them.
-    parts = [y for c in plot.curves for y in (c.y.ravel(), *(tail[1] for tail in c.tails))]
-    low, high = np.concatenate(parts).min(), np.concatenate(parts).max()
-    if high > low:
-        axes.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
 
 
 def _add_legend(axes: Axes, plot: Plot, colours: Colours) -> None:
-    seeds = {c.group.label: len(c.runs) for c in reversed(plot.curves)}
-    entries = [
-        (Line2D([], [], color=colour), label + (f" ({n} seeds)" if (n := seeds[label]) > 1 else ""))
-        for label, colour in colours.items()
-        if label in seeds
+    # A group's pooled curve comes first.
+    bands = {c.group.label: c.band[0] if len(c.runs) > 1 else "" for c in reversed(plot.curves)}
+    named = {label: bands[label] for label in colours if label in bands}
+    shared = next(iter(named.values())) if len(set(named.values())) == 1 else ""
+    entries: list[tuple[Any, str]] = [
+        (Line2D([], [], color=colours[label]), label if band == shared else f"{label} ({band})")
+        for label, band in named.items()
     ]
-    if others := len(seeds) - len(entries):
+    if others := len(bands) - len(named):
         entries.append((Line2D([], [], color=_OTHERS), f"{others} more, with lower scores"))
+    if shared:
+        entries.append((Patch(color="#555555", alpha=0.17, linewidth=0), shared))
     for status in (UNFINISHED, FAILED):
         if any(curve.runs[0].status == status for curve in plot.curves):
             entries.append((Line2D([], [], color="#555555", **_LOOKS[status]), f"{status} run"))
@@ -124,4 +131,4 @@ def _add_legend(axes: Axes, plot: Plot, colours: Colours) -> None:
         frameon=False,
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(textwrap.fill(printable(label), 52, max_lines=4))
+        text.set_text(textwrap.fill(printable(label), 52, max_lines=6))

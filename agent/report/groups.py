@@ -19,7 +19,7 @@ _RECORD_KEYS = (
 )
 _CODE_KEYS = ("versions", "git_commit")
 # Settings only in a sweep over them, since a cluster gives each seed whatever node is free.
-_MACHINE_KEYS = ("device", "n_threads", "kernel", "env.n_workers")
+_MACHINE_KEYS = ("device", "n_threads", "kernel", "env.n_workers", "ray.address")
 # Each decides which other keys a config has.
 _KIND_KEYS = ("job", "policy.kind", "network.kind")
 _STAGES = {"pretrain": "pretraining", "eval": "evaluation", "rlhf": "rlhf"}
@@ -138,13 +138,15 @@ def _label(groups: list[Group], differing: list[str]) -> list[str]:
 def _telling_keys(own: Shown, every: list[Shown]) -> list[str]:
     """The kinds, then all else that differs if that is little, or else what differs most."""
     keys = [key for key in _KIND_KEYS if key in own]
+    most = _SHORT_LABEL
     while True:
         alike = [other for other in every if all(other[key] == own[key] for key in keys)]
         variety = {key: len({other[key] for other in alike}) for key in own}
         left = [key for key in own if variety[key] > 1]
-        if len(left) <= _SHORT_LABEL:
+        if len(left) <= most:
             return keys + left
         keys.append(max(left, key=variety.__getitem__))
+        most = 0
 
 
 def show_values(groups: list[Group], key: str) -> list[str | None]:

@@ -30,9 +30,9 @@ tr:nth-child(even) { background: #f4f4f4 }
 figure { margin: 0 }
 img { width: 100%; max-width: 480px; display: block }
 </style>"""
-_KEY = """<p class="note">Runs that differ only in seed are pooled, once finished. Brackets and
-bands are 95% intervals: over seeds, or for the score of a single seed, over its episodes. Thin
-lines are single seeds: where there are only two, or one went on longer than the rest. Tables:
+_KEY = """<p class="note">Runs that differ only in seed are pooled, once finished. Brackets are
+95% intervals: over seeds, or for a single seed, over its episodes. A thin line is a seed that went
+on far longer than the rest. Tables:
 <a href="summary.csv">summary.csv</a>, <a href="runs.csv">runs.csv</a>,
 <a href="curves.csv">curves.csv</a>.</p>"""
 
@@ -50,7 +50,7 @@ def make_page(
     pictures: list[list[Picture]],
     every: Table,
 ) -> str:
-    counts = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in runs).items())
+    counts = ", ".join(f"{n} {word}" for word, n in Counter(r.status for r in runs).most_common())
     parts = [_HEAD, _tag("title", title), _tag("h1", title), _tag("p", f"Runs: {counts}."), _KEY]
     if failed := [run for run in runs if run.status == FAILED]:
         items = (_tag("li", f"{run.name}: {' '.join(run.error.split())}") for run in failed)

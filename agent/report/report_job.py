@@ -89,7 +89,7 @@ class ReportJob:
                 pdf, svg = draw(plot, tables.printable(section.title), own_colours)
                 name = f"figures/{stem}_{_slug(plot.metric)}_vs_{_slug(plot.axis)}.pdf"
                 (self.folder.path / name).write_bytes(pdf)
-                caption = f"{METRICS[plot.metric]} against {AXES[plot.axis].lower()}"
+                caption = f"{METRICS[plot.metric]} against {plot.axis_label.lower()}"
                 pictures[-1].append(Picture(caption, name, svg))
         return pictures
 

@@ -14,6 +14,7 @@ from .runs import FAILED, FINISHED, UNFINISHED, Run
 Record = dict[str, Any]
 
 _LEADING = 3  # settings before the scores, which further ones would push out of sight
+_EDGES = ("low", "high", "min", "max")
 _LATEST = ("val_loss", "env_steps", "train_seconds")
 
 _SCORES = [(which, name) for name in ("success", "return") for which in ("base", "final")]
@@ -72,8 +73,9 @@ def curve_records(section: Section, plots: list[Plot]) -> Iterator[Record]:
             first, pooled = curve.runs[0], len(curve.runs) > 1
             names = {"section": section.title, "label": curve.group.label, "metric": plot.metric}
             about = {"run": None if pooled else first.name, "status": first.status}
-            for x, mean, low, high in zip(curve.x, curve.y.mean(0), *curve.interval, strict=True):
-                band = {"low": low if pooled else None, "high": high if pooled else None}
+            spread = np.array([*curve.interval, curve.y.min(0), curve.y.max(0)]).T.tolist()
+            for x, mean, edges in zip(curve.x, curve.y.mean(0), spread, strict=True):
+                band = dict(zip(_EDGES, edges if pooled else [None] * 4, strict=True))
                 point = {"axis": plot.axis, "x": x, "mean": mean, **band}
                 yield {**names, **about, "seeds": len(curve.runs), **point}
 
@@ -82,24 +84,24 @@ def summary_table(section: Section, brief: bool = False) -> Table:
     """A row per group, best first. A `brief` one has only the settings that labels use."""
     keys = section.named if brief else section.named + section.unnamed
     columns = {key: show_values(section.groups, key) for key in keys}
-    rows = []
+    rows, first = [], min(_LEADING, len(section.named))
     for index, group in enumerate(section.groups):
         seeds = f"{len(group.finished)} (repeat)" if group.repeat else str(len(group.finished))
         for status in (UNFINISHED, FAILED):
             seeds += f" + {n} {status}" if (n := _count(group, status)) else ""
         settings = [(key, column[index] or "") for key, column in columns.items()]
         scores = {"seeds": seeds, **_outcome_cells(_outcome(group.finished or group.runs))}
-        rows.append(dict([*settings[:_LEADING], *scores.items(), *settings[_LEADING:]]))
+        rows.append(dict([*settings[:first], *scores.items(), *settings[first:]]))
     return _table(rows, [_count(group, FAILED) > 0 for group in section.groups])
 
 
 def runs_table(records: list[Record]) -> Table:
     rows = []
     for record in records:
-        names = ("run", "status", "section", "label", "seed")
+        names = ("run", "status", "section", "seed")
         cells = {name: "" if record[name] is None else str(record[name]) for name in names}
         cells |= {k: v for k, v in _outcome_cells(record).items() if not k.startswith("base")}
-        rows.append(cells)
+        rows.append({**cells, "label": record["label"] or ""})
     return _table(rows, [record["status"] == FAILED for record in records])
 
 
@@ -134,7 +136,7 @@ def _outcome(runs: list[Run]) -> Record:
         record |= {column: mean, f"{column}_low": low, f"{column}_high": high}
     for column, name in (("last_eval_return", "eval/return"), *((n, n) for n in _LATEST)):
         latest = [value for run in runs if (value := run.latest(name)) is not None]
-        record[column] = fmean(latest) if latest else None
+        record[column] = fmean(latest) if len(latest) > 1 else next(iter(latest), None)
     return record
 
 

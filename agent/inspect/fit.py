@@ -86,17 +86,17 @@ def _check_numbers(
         say("  no replay: this simulator cannot be put where the episodes began")
     if misplaced or not follows:
         causes = causes or observations.check_scaling(states, fit.resets, misplaced)
-    causes = causes or observations.check_order(states, fit.resets, misplaced)
+    swaps = [] if causes else observations.check_order(states, fit.resets, misplaced)
     bounds = actions.check_bounds(episodes, task)
-    if not causes and not follows and task.n_choices is None:
+    if not (causes or swaps or follows) and task.n_choices is None:
         steps = trials.recorded_steps(), trials.random_steps(task)
         causes, effects = (
             actions.check_meaning(states, *steps),
             actions.check_effect(states, *steps),
         )
         bounds = [] if causes else bounds
-    fit.findings += causes + bounds
-    if causes:
+    fit.findings += causes + swaps + bounds
+    if causes or (swaps and misplaced):  # a swap that only motion suggests is less sure
         return
     if misplaced:
         fit.findings.append(

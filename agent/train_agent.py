@@ -1,21 +1,19 @@
 """The loop that every training job runs: iterate, evaluate, log, save."""
 
-import errno
 import json
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from ..model.policy.base import Policy
 from ..util.checkpoint import read_checkpoint
 from ..util.console import Progress, say, warn
-from ..util.errors import RunError, Stopped, UserError, first_line
+from ..util.errors import Stopped, first_line
 from ..util.signals import StopRequest
 from ..util.tracker import Tracker
 from .config.common import TrainConfig
-from .config.resume import changes, describe_changes
+from .continuation import load_last, noting_failure, reopen_folder
 from .eval.curve import plot_curve
 from .eval.evaluate import Evaluator
 from .eval.score import Score, rank, return_format
@@ -25,7 +23,6 @@ from .policy_file import read_policy, save_policy
 
 Metrics = dict[str, Any]
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SAVED = "itr env_steps train_seconds last_score best_score _eval_seconds _first_rows"
 
 
@@ -133,12 +130,12 @@ class TrainAgent(Job):
             self.resources.enter_context(self._stop.listening())
             self.resources.enter_context(self.folder.locked())
             if resuming and self.folder.last.exists():
-                self._load()
+                load_last(self.folder, self._load)
                 if self._done() and self.folder.result.exists():
                     say(f"{self.folder.path} has finished. Raise its train.* limit to go further.")
                     return dict(json.loads(self.folder.result.read_bytes()))
-            with self._explaining_failure():
-                config = self._reopen_folder() if resuming else self.create_folder()
+            with noting_failure(self.folder, self.to_resume):
+                config = reopen_folder(self, self.itr) if resuming else self.create_folder()
                 self._run_id = config["run_id"]
                 self._open_tracker(config)
                 return self._train()
@@ -205,49 +202,11 @@ class TrainAgent(Job):
                 self.folder.path, config, self.axis, wandb.mode, name=name, **names
             )
 
-    def _load(self) -> None:
-        content = read_checkpoint(self.folder.last)
-        try:
-            if content["run_id"] != self.folder.read_config().get("run_id"):
-                raise ValueError("another run wrote it")
-            self.restore(content)
-            self.load_state_dict(content["state"])
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            if isinstance(error, UserError | RunError):
-                raise
-            raise UserError(
-                f"{self.folder.last} is not this run's training state ({first_line(error)}). "
-                "Rename one of its itr_N.pt files to last.pt, or start a new run."
-            ) from error
+    def _load(self, content: dict[str, Any]) -> None:
+        self.restore(content)
+        self.load_state_dict(content["state"])
         if self.folder.best.exists():  # it may be newer than last.pt
             self.best_score = read_checkpoint(self.folder.best).get("score")
-
-    def _reopen_folder(self) -> dict[str, Any]:
-        record = self.folder.read_config()
-        history = record.get("changes", [])
-        if self.itr:
-            say(f"Resuming after iteration {self.itr}.")
-        if changed := changes(record, self.cfg):
-            say(f"Changed: {describe_changes(changed)}.")
-            history.append({"after_itr": self.itr, **changed})
-        self.folder.rewind(self.itr)
-        kept = {"run_id": record.get("run_id"), "changes": history}
-        return self.folder.write_config({**self.config_record(), **kept})
-
-    @contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                error = RunError(
-                    f"Cannot write to {self.folder.path}: {error.strerror}. Earlier checkpoints "
-                    f"are whole. Make room there. {self.to_resume}"
-                )
-                self.folder.write_failure(error)
-                raise error from None
-            self.folder.write_failure(error)
-            raise
 
     def evaluate(self) -> Metrics:
         """Score the policy on the episodes that choose best.pt, and save it if it leads."""

@@ -183,7 +183,7 @@ def test_the_target_is_refreshed_by_updates_and_not_by_steps():
     agent, fresh, coefs = started("task=cartpole", *keys), [], []
     for _ in range(12):
         coefs.append(agent.run_iteration()["kl_coef"])
-        fresh.append(torch.equal(weights(agent.target), weights(agent.policy)))
+        fresh.append(torch.equal(weights(agent.target.policy), weights(agent.policy)))
     agent.resources.close()
     assert fresh == [*[False] * 5, True] * 2
     assert coefs == [1] * 6 + [0.5] * 6

@@ -1,6 +1,5 @@
 """The appo job: TrainPPOAgent's update, fed by Ray workers whose weights are a little old."""
 
-import copy
 import os
 import sys
 import time
@@ -16,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ...model.policy.base import Policy
 from ...model.policy.build import pack_policy
 from ...util.kl_controller import PeriodicKLController
 from ...util.reward_scaling import RunningRewardScaler
@@ -25,14 +23,14 @@ from ...util.stopwatch import Stopwatch
 from ..config.appo import APPOConfig
 from ..env.make import task_spec
 from ..finetune.advantage import gae_estimator
-from ..finetune.minibatch import all_picks
 from ..finetune.ppo_agent import TrainPPOAgent
 from ..finetune.rollout import Rollout
 from ..train_agent import Metrics
 from .buffers import MinibatchBuffer, Replay
 from .cluster import connected
-from .fragment import Fragment, Weights, chain_log_prob, changing_tensors, join
+from .fragment import Fragment, Weights, changing_tensors, join
 from .pool import WorkerPool
+from .target import TargetNetwork, encode
 from .vtrace import old_log_prob, plain_returns, truncated, vtrace_estimator
 from .worker import Setup
 
@@ -59,9 +57,8 @@ class TrainAPPOAgent(TrainPPOAgent):
         self.objective.kl_controller = self.kl_controller
         self.reward_scaler = RunningRewardScaler(cfg.ray.n_workers * cfg.env.n_envs, train.gamma)
         self.n_updates = 0
-        self.target_period = train.num_sgd_iter * train.minibatch_buffer_size
-        # Refreshed before every update, the target is the policy itself.
-        self.target = copy.deepcopy(self.policy) if self.target_period > 1 else self.policy
+        period = train.num_sgd_iter * train.minibatch_buffer_size
+        self.target = TargetNetwork(self.policy, period, self.update.piece_size)
         self.replay: Replay[Fragment] = Replay(
             train.replay_proportion, train.replay_buffer_num_slots, self.generator
         )
@@ -126,7 +123,9 @@ class TrainAPPOAgent(TrainPPOAgent):
     def _update(self, experience: Experience) -> Metrics:
         train, rollout = self.cfg.train, experience.rollout
         if self._encoding_moves:
-            rollout = replace(rollout, features=self._encode(self.policy, rollout))
+            rollout = replace(
+                rollout, features=encode(self.policy, rollout, self.update.piece_size)
+            )
         self._note(policy_lag=self.n_updates - experience.version)
         if not train.vtrace:
             estimate = gae_estimator(train.gamma, train.gae_lambda)
@@ -134,7 +133,7 @@ class TrainAPPOAgent(TrainPPOAgent):
                 estimate = plain_returns(train.gamma, train.use_critic)
             return self._learn(rollout, rollout.reward, estimate)
 
-        log_prob, params, chain = self._target_view(rollout)
+        log_prob, params, chain = self.target.judge(rollout)
         shape = rollout.reward.shape
         log_weights = {
             "mean": (log_prob - rollout.log_prob).mean(1).cpu().numpy().reshape(shape),
@@ -159,33 +158,11 @@ class TrainAPPOAgent(TrainPPOAgent):
         scales = self.cfg.train.normalize_obs and not self.cfg.base_policy_path
         return scales or self.policy.encoder.learns
 
-    @torch.no_grad()
-    def _encode(self, policy: Policy, rollout: Rollout) -> Tensor:
-        pieces = {name: array.split(self.update.piece_size) for name, array in rollout.obs.items()}
-        rows = zip(*pieces.values(), strict=True)
-        return torch.cat([policy.encoder(dict(zip(pieces, row, strict=True))) for row in rows])
-
-    @torch.no_grad()
-    def _target_view(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor]:
-        """The target's log-probabilities [B, K], distributions [B, K, ...] and their sum [B]."""
-        target, n_decisions = self.target, self.policy.n_decisions
-        own = target is not self.policy and target.encoder.learns
-        features = self._encode(target, rollout) if own else rollout.features
-        size, parts = max(1, self.update.piece_size // n_decisions), []
-        for inputs, trace in zip(features.split(size), rollout.trace.split(size), strict=True):
-            picks = all_picks(len(trace), n_decisions, self.device)
-            parts.append(target.score(inputs.index_select(0, picks.row), trace, picks))
-        log_prob, _, params = (
-            torch.cat(column).unflatten(0, (-1, n_decisions)) for column in zip(*parts, strict=True)
-        )
-        return log_prob, params, chain_log_prob(target, rollout.trace, log_prob, params)
-
     def _after_update(self) -> None:
         self.n_updates += 1
-        if self.n_updates % self.target_period == 0:
+        if self.n_updates % self.target.period == 0:
             self.kl_controller.adapt()
-            if self.target is not self.policy:
-                self.target.load_state_dict(self.policy.state_dict())
+            self.target.refresh()
         if self.n_updates % self.cfg.train.broadcast_interval == 0:
             self._broadcast()
 
@@ -206,7 +183,7 @@ class TrainAPPOAgent(TrainPPOAgent):
 
     def _anneal(self, progress: float) -> None:
         super()._anneal(progress)
-        self.target.anneal(progress)
+        self.target.policy.anneal(progress)
 
     def _worker_setup(self) -> Setup:
         cfg, train = self.cfg, self.cfg.train
@@ -250,4 +227,4 @@ class TrainAPPOAgent(TrainPPOAgent):
         super().load_state_dict(state)
         self.reward_scaler.running_sum = sums  # of new episodes, and maybe of more workers
         self.n_updates = state["n_updates"]
-        self.target.load_state_dict(self.policy.state_dict())
+        self.target.refresh()

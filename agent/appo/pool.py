@@ -1,6 +1,7 @@
 """Keeping the workers busy, replacing those that fail, and queueing what they send."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -39,7 +40,9 @@ class WorkerPool:
         self._actor_class = ray.remote(num_cpus=1)(Worker)
         self._slots = [self._new_slot(index) for index in range(cfg.ray.n_workers)]
         self.queue: queue.Queue[list[Fragment]] = queue.Queue(cfg.train.learner_queue_size)
-        self._per_batch = -(-cfg.train.train_batch_size // (cfg.train.n_steps * cfg.env.n_envs))
+        self._per_batch = math.ceil(
+            cfg.train.train_batch_size / (cfg.train.n_steps * cfg.env.n_envs)
+        )
         self._gathered: list[Fragment] = []
         self._n_started = self.n_replaced = 0
         self._closing = threading.Event()
@@ -60,20 +63,20 @@ class WorkerPool:
 
     def next_batch(self, give_up: Callable[[], bool]) -> list[Fragment] | None:
         timeout = self._cfg.train.learner_queue_timeout
-        deadline = time.monotonic() + timeout
-        while not give_up():
+        # Counted in polls, so that time spent suspended is no reason to give up.
+        for _ in range(math.ceil(timeout / _POLL_SECONDS)):
+            if give_up():
+                return None
             if self._error is not None:
                 raise self._error
             with contextlib.suppress(queue.Empty):
                 return self.queue.get(timeout=_POLL_SECONDS)
-            if time.monotonic() > deadline:
-                raise RunError(
-                    f"No batch came in train.learner_queue_timeout={timeout:g} s, with "
-                    f"{sum(slot.is_up for slot in self._slots)} of {len(self._slots)} workers up. "
-                    "Each needs a free CPU. If the simulator is just slow, raise that timeout or "
-                    "lower train.train_batch_size."
-                )
-        return None
+        raise RunError(
+            f"No batch came in train.learner_queue_timeout={timeout:g} s, with "
+            f"{sum(slot.is_up for slot in self._slots)} of {len(self._slots)} workers up. "
+            "Each needs a free CPU. If the simulator is just slow, raise that timeout or "
+            "lower train.train_batch_size."
+        )
 
     def _new_slot(self, index: int, failures: int = 0) -> _Slot:
         actor = self._actor_class.remote(index)

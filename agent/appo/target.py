@@ -1,0 +1,52 @@
+"""The target network (IMPACT, Luo et al. 2020): the policy that V-trace corrects towards."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...model.policy.base import Policy
+from ..finetune.minibatch import all_picks
+from ..finetune.rollout import Rollout
+from .fragment import chain_log_prob
+
+
+class Judgement(NamedTuple):
+    log_prob: Tensor  # [B, K], as reduced for the PPO ratio
+    params: Tensor  # [B, K, ...]
+    chain_log_prob: Tensor  # [B]
+
+
+class TargetNetwork:
+    def __init__(self, policy: Policy, period: int, piece_size: int) -> None:
+        """`period` counts updates. Refreshed after every one, the target needs no copy."""
+        self._source, self.period, self._piece_size = policy, period, piece_size
+        self.policy = copy.deepcopy(policy) if period > 1 else policy
+
+    def refresh(self) -> None:
+        if self.policy is not self._source:
+            self.policy.load_state_dict(self._source.state_dict())
+
+    @torch.no_grad()
+    def judge(self, rollout: Rollout) -> Judgement:
+        """Of every decision in the rollout, whose features are the learner's own."""
+        policy, n_decisions, features = self.policy, self.policy.n_decisions, rollout.features
+        if policy is not self._source and policy.encoder.learns:
+            features = encode(policy, rollout, self._piece_size)
+        size, parts = max(1, self._piece_size // n_decisions), []
+        for inputs, trace in zip(features.split(size), rollout.trace.split(size), strict=True):
+            picks = all_picks(len(trace), n_decisions, policy.device)
+            parts.append(policy.score(inputs.index_select(0, picks.row), trace, picks))
+        log_prob, _, params = (
+            torch.cat(column).unflatten(0, (-1, n_decisions)) for column in zip(*parts, strict=True)
+        )
+        return Judgement(log_prob, params, chain_log_prob(policy, rollout.trace, log_prob, params))
+
+
+@torch.no_grad()
+def encode(policy: Policy, rollout: Rollout, piece_size: int) -> Tensor:
+    """The rollout's features [B, F], as this policy sees them."""
+    pieces = {name: array.split(piece_size) for name, array in rollout.obs.items()}
+    rows = zip(*pieces.values(), strict=True)
+    return torch.cat([policy.encoder(dict(zip(pieces, row, strict=True))) for row in rows])

@@ -1,0 +1,62 @@
+"""A run folder across interruptions: noting why a run failed, and taking it up again."""
+
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..util.checkpoint import read_checkpoint
+from ..util.console import say
+from ..util.errors import RunError, UserError, first_line
+from .config.resume import changes, describe_changes
+from .job import Job
+from .run_folder import RunFolder
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def load_last(folder: RunFolder, load: Callable[[dict[str, Any]], None]) -> None:
+    """Hand last.pt's content to `load`, and name the file if that does not fit."""
+    content = read_checkpoint(folder.last)
+    try:
+        if content["run_id"] != folder.read_config().get("run_id"):
+            raise ValueError("another run wrote it")
+        load(content)
+    except (UserError, RunError):
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"{folder.last} is not this run's training state ({first_line(error)}). "
+            "Rename one of its itr_N.pt files to last.pt, or start a new run."
+        ) from error
+
+
+def reopen_folder(job: Job, itr: int) -> dict[str, Any]:
+    """Take the folder back to the end of `itr`, and return its new config.yaml's content."""
+    record = job.folder.read_config()
+    history = record.get("changes", [])
+    if itr:
+        say(f"Resuming after iteration {itr}.")
+    if changed := changes(record, job.cfg):
+        say(f"Changed: {describe_changes(changed)}.")
+        history.append({"after_itr": itr, **changed})
+    job.folder.rewind(itr)
+    kept = {"run_id": record.get("run_id"), "changes": history}
+    return job.folder.write_config({**job.config_record(), **kept})
+
+
+@contextmanager
+def noting_failure(folder: RunFolder, to_resume: str) -> Iterator[None]:
+    """Leave an error in failure.json on its way out, and put a full disk in plain words."""
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, OSError) and error.errno in _NO_ROOM):
+            folder.write_failure(error)
+            raise
+        full = RunError(
+            f"Cannot write to {folder.path}: {error.strerror}. Earlier checkpoints are whole. "
+            f"Make room there. {to_resume}"
+        )
+        folder.write_failure(full)
+        raise full from None

@@ -11,7 +11,7 @@ from pathlib import Path
 from run import run_job
 
 _SIZES = (
-    "train.n_responses=32 train.batch_size=16 train.response_length=16 train.update_epochs=4 "
+    "train.n_responses=32 train.batch_size=32 train.response_length=16 train.update_epochs=4 "
     "train.n_train_itr=4 train.target_return=null n_episodes=2 train.val_episodes=2 wandb=null"
 )
 CASES = {

@@ -76,6 +76,23 @@ def test_the_first_ratio_is_one_under_every_sampler_option(options):
         assert metrics["skipped_steps"] == 0
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])  # with tied embeddings, and without
+def test_the_gradient_is_the_plain_one(kind):
+    # No penalty: the gradient of transformers' own counts a repeated token once per repeat.
+    options = {"temperature": 1.4, "top_k": 8, "top_p": 0.8}
+    keys = (f"sampler.{name}={value}" for name, value in options.items())
+    agent = agent_for("model.train=all", *keys, kind=kind)
+    responses = rollout_of(agent).responses
+    plain = transformers.AutoModelForCausalLM.from_pretrained(kind)
+    for rows in torch.arange(6).split(3):
+        log_prob, _ = agent.policy.score(responses, masked_picks(responses.mask, rows))
+        log_prob.square().sum().backward()
+        for row in rows:
+            plain_log_probs(plain, responses, row, **options).square().sum().backward()
+    for ours, theirs in zip(agent.policy.network.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)
+
+
 def loss_and_gradient(agent, batch, rows):
     picks = masked_picks(batch.responses.mask, torch.tensor(rows))
     agent.policy.zero_grad()

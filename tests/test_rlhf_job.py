@@ -150,9 +150,21 @@ def test_samples_and_metrics_are_logged_and_explained(monkeypatch):
     assert not {name for name in metrics("run")[-1] if f"`{name}`" not in pages}
 
 
-def test_a_target_return_ends_the_run_and_only_the_example_has_one_by_default():
-    assert policytune.load_config("rlhf").train.target_return == 0.95
-    assert policytune.load_config("rlhf", keys()).train.target_return is None
+@pytest.mark.parametrize(
+    "overrides, expected",
+    [
+        ([], (0.95, 2, 2e-4)),
+        (["train.target_return=null", "train.update_epochs=3"], (None, 3, 2e-4)),
+        (["reward.function=mine.py:reward"], (None, 4, 5e-5)),
+        (["model.train=all"], (None, 4, 5e-5)),
+    ],
+)
+def test_the_examples_settings_stay_with_the_example(overrides, expected):
+    train = policytune.load_config("rlhf", overrides).train
+    assert (train.target_return, train.update_epochs, train.actor_lr) == expected
+
+
+def test_a_target_return_ends_the_run():
     policytune.run("rlhf", keys("train.target_return=0", "train.val_freq=1"))
     assert len(metrics("run")) == 1
 

@@ -7,12 +7,19 @@ from typing import Any, Literal
 from ...model.language.settings import SamplerSettings
 from ...util.console import warn
 from ...util.errors import UserError
-from ...util.schema import key, section
+from ...util.schema import key, parse, section
 from .common import JobConfig
 from .env import EnvConfig
+from .ppo import PPOTrainConfig
 
-EXAMPLE_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-_EXAMPLE_TARGET = 0.95
+_EXAMPLE_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+# What `auto` stands for in a key of `train`: usually, and in the example, which is tuned for a CPU.
+_AUTO = {"target_return": (None, 0.95), "update_epochs": (4, 2), "actor_lr": (5e-5, 2e-4)}
+
+
+def _auto(name: str, doc: str) -> Any:
+    usual, example = _AUTO[name]
+    return key("auto", f"{doc} `auto`: {usual or 'null'}, or {example} in the example.")
 
 
 @dataclass
@@ -56,7 +63,7 @@ class RewardConfig:
 
     def check(self, prefix: str) -> None:
         if self.function is None:
-            self.model = self.model or EXAMPLE_JUDGE
+            self.model = self.model or _EXAMPLE_JUDGE
         elif self.model or self.label:
             other = "model" if self.model else "label"
             raise UserError(f"{prefix}function and {prefix}{other} exclude each other. Drop one.")
@@ -90,11 +97,7 @@ class RLHFTrainConfig:
     n_train_itr: int | None = key(40, "Stop after this many iterations.", low=1)
     max_env_steps: int | None = key(None, "Stop after this many response tokens.", low=1)
     max_seconds: float | None = key(None, "Stop after this long, evaluation included.", above=0)
-    target_return: Any = key(
-        "auto",
-        f"Stop when `eval/return` reaches this. `auto`: {_EXAMPLE_TARGET} with the example's "
-        "judge, else null.",
-    )
+    target_return: Any = _auto("target_return", "Stop when `eval/return` reaches this.")
     val_freq: int = key(5, "Iterations between evaluations.", low=1)
     val_episodes: int = key(128, "Responses that choose `best.pt`.", low=1)
     save_model_freq: int = key(10, "Iterations between saves of `last.pt`.", low=1)
@@ -106,7 +109,7 @@ class RLHFTrainConfig:
     logprob_batch_size: int = key(
         256, "Most response tokens in a forward pass, but one response at least.", low=1
     )
-    update_epochs: int = key(4, "Passes over each rollout.", low=1)
+    update_epochs: Any = _auto("update_epochs", "Passes over each rollout.")
     target_kl: float | None = key(None, "Stop the update when `approx_kl` passes this.", above=0)
     gamma: float = key(1.0, "Discount per token.", low=0, high=1)
     gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
@@ -116,7 +119,7 @@ class RLHFTrainConfig:
         None, "The text's share of the loss; null: 0.9 with `pretrain.path`.", low=0, high=1
     )
 
-    actor_lr: float = key(5e-5, "The policy's first learning rate.", above=0)
+    actor_lr: Any = _auto("actor_lr", "The policy's first learning rate.")
     critic_lr: float | None = key(None, "The critic's; null: the same.", above=0)
     final_lr_factor: float = key(0.1, "Both fall on a cosine to this share.", low=0, high=1)
     weight_decay: float = key(0.01, "AdamW's weight decay.", low=0)
@@ -125,11 +128,6 @@ class RLHFTrainConfig:
     def check(self, prefix: str) -> None:
         if not (self.n_train_itr or self.max_env_steps or self.max_seconds):
             raise UserError(f"The run has no end. Set {prefix}n_train_itr or {prefix}max_seconds.")
-        if (target := self.target_return) not in ("auto", None) and type(target) not in (
-            int,
-            float,
-        ):
-            raise UserError(f"{prefix}target_return must be a number or null, but is {target!r}.")
 
 
 @dataclass
@@ -156,8 +154,12 @@ class RLHFConfig(JobConfig):
             train.pretrain_coef = 0.9 if self.pretrain.path else 0.0
         if train.pretrain_coef and not self.pretrain.path:
             raise UserError("train.pretrain_coef needs text. Add pretrain.path=FILE.")
-        if train.target_return == "auto":
-            train.target_return = _EXAMPLE_TARGET if self.reward.model == EXAMPLE_JUDGE else None
+        is_example = self.model == ModelConfig() and self.reward.model == _EXAMPLE_JUDGE
+        given = {name: getattr(train, name) for name in _AUTO}
+        chosen = {k: _AUTO[k][is_example] if value == "auto" else value for k, value in given.items()}
+        checked = parse(PPOTrainConfig, chosen, "train.")  # these keys mean the same there
+        for name in _AUTO:
+            setattr(train, name, getattr(checked, name))
         if self.kl.target is not None and train.n_responses >= 5 * self.kl.horizon:
             raise UserError(
                 f"kl.horizon={self.kl.horizon} is so short that beta could turn negative. "

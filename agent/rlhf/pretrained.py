@@ -34,6 +34,8 @@ def load_model(kind: str, name: str, key: str, dtype: str, needs_head: bool = Tr
             f"{key}={name} has no weights for {missing[0]}, so it is not a trained {kind} model. "
             "Choose one that is."
         )
+    for parameter in model.parameters():  # mapped from the file, they may lie at odd addresses
+        parameter.data = parameter.data.clone()
     return model.eval()
 
 

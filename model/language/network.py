@@ -47,6 +47,7 @@ class LanguageNetwork(nn.Module):
             # A step is too small for half precision to hold, and norms need float32 weights.
             if parameter.requires_grad or parameter.ndim < 2:
                 parameter.data = parameter.data.float()
+        _sparsen(model.get_input_embeddings())
         self._start: dict[str, Tensor] = {}
         self.eval()  # dropout would score tokens under another network than drew them
 
@@ -185,6 +186,18 @@ def _add_lora(model: Any, rank: int) -> Any:
         fan_in_fan_out=transposed,
     )
     return peft.get_peft_model(model, config)
+
+
+def _sparsen(embedding: nn.Module) -> None:
+    """Add each pass's few rows to the gradient, instead of making a whole table each time."""
+
+    def densify(weight: Any) -> None:  # for the optimiser
+        if weight.grad.is_sparse:
+            weight.grad = weight.grad.to_dense()
+
+    if isinstance(embedding, nn.Embedding) and embedding.weight.requires_grad:
+        embedding.sparse = True
+        embedding.weight.register_post_accumulate_grad_hook(densify)
 
 
 def _fuse_gelu(model: nn.Module) -> None:

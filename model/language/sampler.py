@@ -1,5 +1,7 @@
 """From logits to the distribution that tokens are drawn from, and later scored under."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -44,7 +46,22 @@ def draw(log_probs: Tensor, uniform: Tensor) -> Tensor:
 
 def token_log_prob(logits: Tensor, tokens: Tensor) -> Tensor:
     """[N], from logits [N, V]."""
-    return -nn.functional.cross_entropy(logits, tokens, reduction="none")
+    return _TokenLogProb.apply(logits, tokens[:, None])[:, 0]
+
+
+class _TokenLogProb(torch.autograd.Function):
+    """Its backward pass works in place, where autograd's would make two more [N, V]."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, tokens: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(1)
+        ctx.save_for_backward(log_probs, tokens)
+        return log_probs.gather(1, tokens)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        (grad,), (log_probs, tokens) = grads, ctx.saved_tensors
+        return log_probs.exp_().mul_(-grad).scatter_add_(1, tokens, grad), None
 
 
 def pack(support: Tensor) -> Tensor:

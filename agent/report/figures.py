@@ -20,7 +20,7 @@ from .tables import printable
 
 Colours = dict[str, str]  # by label
 
-# Okabe and Ito's, which colour-blind readers can tell longer, with a darker yellow.
+# Okabe and Ito's, which colour-blind readers can tell apart, with a darker yellow.
 _PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C7B00")
 _OTHERS = "#C4C4C4"
 _FEW_POINTS = 12  # up to this many are marked, so that a line is not taken for data

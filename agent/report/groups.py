@@ -85,13 +85,9 @@ def _group(runs: list[Run], ignored: tuple[str, ...]) -> list[Group]:
     groups: dict[tuple[str, int], Group] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for run in runs:
-        own = f"{run.config.get('logdir')}/"
-        settings = {
-            # The quickstart's base policy lies in its own folder.
-            key: value.removeprefix(own) if key == "base_policy_path" and value else value
-            for key, value in run.config.items()
-            if not within(key, ignored)
-        }
+        settings = {key: value for key, value in run.config.items() if not within(key, ignored)}
+        if settings["job"] == "quickstart":  # whose base policy is its own work
+            settings.pop("base_policy_path", None)
         identity, repeat = _text(settings), 0
         if run.status == FINISHED:  # one seed counted twice would narrow the interval
             repeat = seen[identity, str(run.config.get("seed"))]

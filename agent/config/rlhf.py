@@ -156,7 +156,9 @@ class RLHFConfig(JobConfig):
             raise UserError("train.pretrain_coef needs text. Add pretrain.path=FILE.")
         is_example = self.model == ModelConfig() and self.reward.model == _EXAMPLE_JUDGE
         given = {name: getattr(train, name) for name in _AUTO}
-        chosen = {k: _AUTO[k][is_example] if value == "auto" else value for k, value in given.items()}
+        chosen = {
+            k: _AUTO[k][is_example] if value == "auto" else value for k, value in given.items()
+        }
         checked = parse(PPOTrainConfig, chosen, "train.")  # these keys mean the same there
         for name in _AUTO:
             setattr(train, name, getattr(checked, name))

@@ -203,7 +203,7 @@ def test_a_stopped_joblib_sweep_saves_every_job_and_leaves_no_process(send, numb
 @pytest.mark.slow
 def test_a_preempted_submitit_job_resumes_to_the_same_weights():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    length = ["train.n_train_itr=150", "train.val_freq=150", "train.save_model_freq=150"]
+    length = ["train.n_train_itr=250", "train.val_freq=250", "train.save_model_freq=250"]
     process = start_cli(*SWEEP, *length, "hydra/launcher=submitit_local")
 
     def signal_the_job(*numbers):
@@ -224,7 +224,7 @@ def test_a_preempted_submitit_job_resumes_to_the_same_weights():
     finally:
         process.kill()
     assert process.returncode == 0, output
-    assert [row["itr"] for row in metrics("sweep/0")] == list(range(1, 151))
+    assert [row["itr"] for row in metrics("sweep/0")] == list(range(1, 251))
     assert status_of(*(key for key in SWEEP if key != "--multirun"), *length, "logdir=whole") == 0
     stopped, whole = (torch.load(f"{run}/checkpoint/last.pt") for run in ("sweep/0", "whole"))
     torch.testing.assert_close(

@@ -43,7 +43,8 @@ def logdir_of(composed: DictConfig, name: str) -> str:
 
 
 def _file(composed: DictConfig, name: str) -> DPPOFile:
-    return DPPOFile(cast(Raw, OmegaConf.to_container(composed)), f"{name}.yaml")
+    content = cast(Raw, OmegaConf.to_container(composed))
+    return DPPOFile(content, name.removesuffix(".yaml") + ".yaml")
 
 
 @contextmanager

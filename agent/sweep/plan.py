@@ -36,6 +36,7 @@ class Sweep:
         self.folder = Path(folder).expanduser()
         self._launcher, self._sweeper = config.hydra.launcher, config.hydra.sweeper
         self._searches = "optuna" in self._sweeper._target_
+        self._advice = "" if self._searches else " " + _AGAIN.format(self.folder)
         params = [f"{key}={value}" for key, value in (self._sweeper.get("params") or {}).items()]
         parsed = OverridesParser.create().parse_overrides([*params, *overrides])
         self._swept = {item.key_or_group: item for item in parsed if item.is_sweep_override()}
@@ -71,8 +72,8 @@ class Sweep:
             try:
                 start(SweepJob(ledger, group, pool, "submitit" in kind, self._searches), overrides)
             except Stopped as stop:
-                advice = "" if self._searches else " " + _AGAIN.format(self.folder)
-                raise Stopped(f"The sweep in {self.folder} stopped.{advice}", stop.signal) from None
+                message = f"The sweep in {self.folder} stopped.{self._advice}"
+                raise Stopped(message, stop.signal) from None
             except Exception as error:
                 crash = error
             outcomes = {int(f.stem): json.loads(f.read_bytes()) for f in ledger.glob("*.json")}
@@ -107,8 +108,8 @@ class Sweep:
         # A search in which every trial failed has no best one, and Optuna raises over that.
         if crash and not (failed and none_ran and isinstance(crash, ValueError)):
             if type(crash).__module__.startswith(("joblib", "submitit")):
-                advice = _AGAIN.format(self.folder)
-                raise RunError(f"A job's process died ({first_line(crash)}). {advice}") from crash
+                cause = first_line(crash).partition(". ")[0]
+                raise RunError(f"A job's process died ({cause}).{self._advice}") from crash
             if not outcomes:
                 self._clear(new)
             raise crash

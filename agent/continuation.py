@@ -1,6 +1,7 @@
 """A run folder across interruptions: noting why a run failed, and taking it up again."""
 
 import errno
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,11 +9,32 @@ from typing import Any
 from ..util.checkpoint import read_checkpoint
 from ..util.console import say
 from ..util.errors import RunError, UserError, first_line
-from .config.resume import changes, describe_changes
+from .config.resume import changes, describe_changes, is_incidental
 from .job import Job
 from .run_folder import RunFolder
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def check_resumable(folder: RunFolder) -> None:
+    """A run that never saved starts again. One that has lost its last.pt must not."""
+    if not folder.last.exists() and (folder.result.exists() or folder.kept()):
+        raise UserError(
+            f"{folder.last} is missing, so that run cannot continue. Rename one of its itr_N.pt "
+            "files to last.pt, or start a new run in another logdir."
+        )
+
+
+def finished_result(job: Job) -> dict[str, Any]:
+    """The answer of a run that has nothing left to do, unless it is asked another question."""
+    changed = changes(job.folder.read_config(), job.cfg)
+    if asked := {name: pair for name, pair in changed.items() if not is_incidental(name)}:
+        raise UserError(
+            f"{job.folder.path} has finished, so {describe_changes(asked)} would do nothing. "
+            "Also raise its train.* limit, or start a new run in another logdir."
+        )
+    say(f"{job.folder.path} has finished. Raise its train.* limit to go further.")
+    return dict(json.loads(job.folder.result.read_bytes()))
 
 
 def load_last(folder: RunFolder, load: Callable[[dict[str, Any]], None]) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from ..util.imports import import_class
 from .config.finetune import QuickstartConfig
 from .config.pretrain import PretrainConfig
+from .continuation import noting_failure
+from .eval.video import check_filming
 from .finetune.ppo_agent import TrainPPOAgent
 from .job import Job
 from .pretrain.pretrain_agent import PretrainAgent
@@ -33,8 +35,11 @@ class Quickstart(Job):
         if not RunFolder(Path(base)).result.exists():
             pretrainer = PretrainAgent(PretrainConfig(**{**shared, **own}))
             pretrainer.stands_alone, pretrainer.to_resume = False, self.resume_hint()
+            if cfg.n_videos:
+                check_filming(cfg.env)
             with self.folder.locked():
                 if not (cfg.resume and self.folder.config.exists()):
                     self.create_folder()  # now, so that a run stopped in pretraining resumes
-                pretrainer.run()
+                with noting_failure(self.folder, pretrainer.to_resume):
+                    pretrainer.run()
         return finetuner(replace(cfg, base_policy_path=base, resume="auto")).run()

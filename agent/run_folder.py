@@ -30,9 +30,10 @@ _SIGNS_OF_A_RUN = (
 )
 
 
-def check_unused(path: Path) -> None:
+def check_unused(path: Path, outputs: tuple[str, ...] = ()) -> None:
+    """`outputs` are further names that the job would overwrite."""
     try:
-        used = [name for name in _SIGNS_OF_A_RUN if (path / name).exists()]
+        used = [name for name in _SIGNS_OF_A_RUN + outputs if (path / name).exists()]
         nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     except OSError as error:
         raise UserError(f"Cannot use logdir={path}: {error.strerror}. Choose another.") from error
@@ -130,7 +131,7 @@ class RunFolder:
         """Forget how the run ended, and all that came after `itr`, which it will now do again."""
         self.result.unlink(missing_ok=True)
         self.failure.unlink(missing_ok=True)
-        for number, file in self._kept().items():
+        for number, file in self.kept().items():
             if number > itr:
                 file.unlink()
         if self.metrics.exists():
@@ -147,10 +148,10 @@ class RunFolder:
             except OSError:  # a file system without links
                 with self.last.open("rb") as source, atomic_write(kept) as copy:
                     shutil.copyfileobj(source, copy)
-        for _, file in sorted(self._kept().items(), reverse=True)[n_kept:]:
+        for _, file in sorted(self.kept().items(), reverse=True)[n_kept:]:
             file.unlink()
 
-    def _kept(self) -> dict[int, Path]:
+    def kept(self) -> dict[int, Path]:
         files = self.last.parent.glob("itr_*.pt")
         return {int(file.stem[4:]): file for file in files if file.stem[4:].isdecimal()}
 

@@ -1,6 +1,5 @@
 """The loop that every training job runs: iterate, evaluate, log, save."""
 
-import json
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any
 from ..model.policy.base import Policy
 from ..util.checkpoint import read_checkpoint
 from ..util.console import Progress, say, warn
-from ..util.errors import Stopped, first_line
+from ..util.errors import RunError, Stopped, first_line
 from ..util.signals import StopRequest
 from ..util.tracker import Tracker
 from .config.common import TrainConfig
-from .continuation import load_last, noting_failure, reopen_folder
+from .continuation import check_resumable, finished_result, load_last, noting_failure, reopen_folder
 from .eval.curve import plot_curve
 from .eval.evaluate import Evaluator
 from .eval.score import Score, rank, return_format
@@ -23,7 +22,8 @@ from .policy_file import read_policy, save_policy
 
 Metrics = dict[str, Any]
 
-_SAVED = "itr env_steps train_seconds last_score best_score _eval_seconds _first_rows"
+_SAVED = "itr env_steps train_seconds last_score best_score _eval_seconds _evaluated _first_rows"
+_MOST_BAD_ITERATIONS = 5
 
 
 class TrainAgent(Job):
@@ -40,7 +40,8 @@ class TrainAgent(Job):
         self.itr = 0
         self.env_steps = 0
         self.train_seconds = 0.0  # leaves out evaluation
-        self._eval_seconds = 0.0
+        self._eval_seconds, self._bad_iterations = 0.0, 0
+        self._evaluated = False  # in the last iteration
         self._loop_began: float | None = None
         self._first_rows: list[Metrics] = []  # the starting policy's place on the curve
         self._stop, self._run_id = StopRequest(), ""
@@ -126,19 +127,21 @@ class TrainAgent(Job):
         with self.resources:
             if resuming := bool(self.cfg.resume) and self.folder.config.exists():
                 self.resources.enter_context(self.folder.locked())
+                check_resumable(self.folder)
             self.start()
             self.resources.enter_context(self._stop.listening())
             self.resources.enter_context(self.folder.locked())
             if resuming and self.folder.last.exists():
                 load_last(self.folder, self._load)
                 if self._done() and self.folder.result.exists():
-                    say(f"{self.folder.path} has finished. Raise its train.* limit to go further.")
-                    return dict(json.loads(self.folder.result.read_bytes()))
+                    return finished_result(self)
             with noting_failure(self.folder, self.to_resume):
                 config = reopen_folder(self, self.itr) if resuming else self.create_folder()
                 self._run_id = config["run_id"]
                 self._open_tracker(config)
-                return self._train()
+                result = self._train()
+            self._heed_signal(self.to_resume)  # a sweep, or a next stage, must not go on
+            return result
 
     def _train(self) -> dict[str, Any]:
         result = None
@@ -166,7 +169,8 @@ class TrainAgent(Job):
                 self.itr += 1
                 self.train_seconds = time.perf_counter() - self._loop_began - self._eval_seconds
                 done = self.progress() >= 1
-                if evaluated := self.can_score and (done or self.itr % val_freq == 0):
+                self._evaluated = self.can_score and (done or self.itr % val_freq == 0)
+                if self._evaluated:
                     paused = time.perf_counter()
                     metrics |= self.evaluate()
                     done = done or self.reached_target()
@@ -175,15 +179,29 @@ class TrainAgent(Job):
                 counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
                 row = {"itr": self.itr, **counters, **metrics}
                 self._record(row, save=done or stopping or self.itr % save_freq == 0)
-                bar.show(1.0 if done else self.progress(), self._status(row), evaluated or done)
+                bar.show(
+                    1.0 if done else self.progress(), self._status(row), self._evaluated or done
+                )
                 if stopping:
-                    assert self._stop.signal is not None
-                    message = f"Stopped by {self._stop.signal.name}, and saved. {self.to_resume}"
-                    raise Stopped(message, self._stop.signal)
+                    self._heed_signal(self.to_resume)
+                self._check_gradients(row)
+
+    def _heed_signal(self, advice: str) -> None:
+        if (heard := self._stop.signal) is not None:
+            raise Stopped(f"Stopped by {heard.name}, and saved. {advice}", heard)
+
+    def _check_gradients(self, row: Metrics) -> None:
+        self._bad_iterations = self._bad_iterations + 1 if row.get("skipped_steps") else 0
+        if self._bad_iterations == _MOST_BAD_ITERATIONS:
+            raise RunError(
+                f"{_MOST_BAD_ITERATIONS} iterations in a row had gradients of NaN or infinity, "
+                "which were not applied. Lower the learning rates, or look for huge values in "
+                "the task."
+            )
 
     def _done(self) -> bool:
         return self.itr > 0 and (
-            self.progress() >= 1 or (self.last_score is not None and self.reached_target())
+            self.progress() >= 1 or (self._evaluated and self.reached_target())
         )
 
     def _record(self, row: Metrics, save: bool) -> None:

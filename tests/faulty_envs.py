@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class Faulty(CartPoleEnv):
         self.count += 1
         if self.strikes():
             if self.fault == "crash":
+                Path(f"{self.marker}.server").write_text(str(subprocess.Popen(["sleep", "60"]).pid))
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.fault == "hang":
                 time.sleep(1000)

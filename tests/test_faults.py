@@ -75,6 +75,9 @@ def test_a_fault_costs_its_episodes_and_no_more(fault, tmp_path, capsys):
     assert all(row["skipped_steps"] == 0 and row["value_loss"] > 0 for row in metrics("run"))
     assert saved_weights("run/checkpoint/last.pt").isfinite().all()
     assert "episodes were dropped" in capsys.readouterr().err
+    if fault == "crash":  # what the simulator had started went with it
+        server = int(Path(f"{marker}.server").read_text())
+        assert not psutil.pid_exists(server) or not alive([psutil.Process(server)])
 
 
 @pytest.mark.parametrize(

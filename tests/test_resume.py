@@ -135,12 +135,31 @@ def test_rows_after_the_checkpoint_are_written_once():
 def test_a_finished_run_stays_as_it_is_until_it_is_extended(capsys):
     first = policytune.run("ppo", [*CARTPOLE, "logdir=run", "resume=auto"])
     assert policytune.run("ppo", ["resume=run"]) == first and n_rows("run") == 6
+    with pytest.raises(UserError, match=r"finished, so train.actor_lr=1e-05 .* would do nothing"):
+        policytune.run("ppo", ["resume=run", "train.actor_lr=1e-5"])
     policytune.run("ppo", ["resume=run", "train.n_train_itr=8", "train.actor_lr=1e-5"])
     said = capsys.readouterr().out
     assert "Changed: train.n_train_itr=8 (was 6), train.actor_lr=1e-05 (was 0.0003)" in said
     assert [row["actor_lr"] for row in metrics("run")] == [3e-4] * 6 + [1e-5] * 2
     config = yaml.safe_load(Path("run/config.yaml").read_text())
     assert config["train"]["n_train_itr"] == 8 and config["changes"][0]["after_itr"] == 6
+
+
+def test_a_signal_in_the_last_iteration_is_heeded_once_the_result_is_written():
+    stop_after(6, "ppo", [*CARTPOLE, "logdir=run"])
+    assert Path("run/result.json").exists()
+
+
+def test_a_target_that_the_base_met_does_not_end_a_resumed_run():
+    stop_after(1, "ppo", [*CARTPOLE, "logdir=run", "train.target_return=1"])
+    policytune.run("ppo", ["resume=run"])
+    assert n_rows("run") == 2
+
+
+def test_rlhf_does_not_write_over_a_model_folder():
+    Path("mine/model").mkdir(parents=True)
+    with pytest.raises(UserError, match="it has model"):
+        policytune.load_config("rlhf", ["logdir=mine"])
 
 
 def test_a_time_limit_counts_every_part_of_the_run():
@@ -174,7 +193,9 @@ def test_what_cannot_be_resumed_is_refused_and_left_alone(job, keys, message):
     assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("damage", ["truncated", "foreign", "stateless", "another run's"])
+@pytest.mark.parametrize(
+    "damage", ["missing", "truncated", "foreign", "stateless", "another run's"]
+)
 def test_a_bad_checkpoint_is_named(damage):
     stop_after(1, "ppo", [*CARTPOLE, "logdir=run"])
     last = Path("run/checkpoint/last.pt")
@@ -186,7 +207,7 @@ def test_a_bad_checkpoint_is_named(damage):
         torch.save({"model": torch.zeros(1)}, last)
     elif damage == "stateless":
         shutil.copy("run/checkpoint/best.pt", last)
-    else:
+    elif damage == "another run's":
         stop_after(1, "ppo", [*CARTPOLE, "logdir=other", "seed=1"])
         shutil.copy("other/checkpoint/last.pt", last)
     with pytest.raises(UserError, match=r"last\.pt"):

@@ -60,7 +60,7 @@ def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> J
     early = parse(SCHEMAS[job], _known_so_far(raw))
     _check_paths(early)
     if fresh:
-        check_unused(Path(early.logdir).expanduser())
+        check_unused(Path(early.logdir).expanduser(), JOBS[job].outputs)
     if source := _source(raw):
         raw = _inherit(raw, source, recompose, typed)
     if JOBS[job].needs_task and not names_task(raw["env"]):

@@ -15,13 +15,17 @@ from .schema import JOBS, SCHEMAS
 
 Raw = dict[str, Any]
 
-_MAY_CHANGE = (
-    "device n_threads kernel keep_checkpoints n_episodes n_videos wandb wandb.* env.n_workers "
-    "env.step_timeout dataset.path normalization_path train.* objective.* ray.* "
-    "kl.target kl.horizon prompts.path pretrain.path"
+# How and where a run is carried out, as opposed to what it learns.
+_INCIDENTAL = (
+    "device n_threads kernel keep_checkpoints wandb wandb.* env.n_workers env.step_timeout ray.* "
+    "dataset.path dataset.cache_dir normalization_path prompts.path pretrain.path"
 )
+_MAY_CHANGE = f"{_INCIDENTAL} train.* objective.* kl.target kl.horizon n_episodes n_videos"
 # Exceptions to those: the saved state has already been shaped by them.
-_MAY_NOT = "train.val_episodes train.use_bc_loss train.optimizer train.kl_coeff objective.kl_coef"
+_MAY_NOT = (
+    "train.val_episodes train.use_bc_loss train.optimizer train.kl_coeff train.response_length "
+    "objective.kl_coef"
+)
 # The keys that `task=NAME` and its kin stand for.
 _GROUPS = {
     "task": ["env.task"],
@@ -89,13 +93,21 @@ def refuse_what_cannot_change(record: Raw, cfg: JobConfig) -> None:
     refused = {
         name: values
         for name, values in changes(record, cfg).items()
-        if name in fixed or not any(fnmatch(name, pattern) for pattern in _MAY_CHANGE.split())
+        if name in fixed or not _matches(name, _MAY_CHANGE)
     }
     if refused:
         raise UserError(
             f"The run in {cfg.logdir} cannot continue with {describe_changes(refused)}. "
             "Keep the old settings, or start a new run in another logdir."
         )
+
+
+def is_incidental(name: str) -> bool:
+    return _matches(name, _INCIDENTAL)
+
+
+def _matches(name: str, patterns: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns.split())
 
 
 def describe_changes(changed: dict[str, list[Any]]) -> str:

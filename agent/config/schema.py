@@ -21,6 +21,7 @@ class JobSpec(NamedTuple):
     inherits: str | None = None  # the key of the checkpoint that the policy and task come from
     needs_task: bool = False
     trains: bool = False
+    outputs: tuple[str, ...] = ()  # what only this job writes, and a new logdir must not hold
     runner: str | None = None  # the class that runs it, where `_target_` is only one stage
 
 
@@ -40,7 +41,7 @@ JOBS = {
     "appo": JobSpec(
         APPOConfig, (), ("base_policy_path",), "base_policy_path", needs_task=True, trains=True
     ),
-    "rlhf": JobSpec(RLHFConfig, trains=True),
+    "rlhf": JobSpec(RLHFConfig, trains=True, outputs=("model", "adapter", "samples.jsonl")),
     "eval": JobSpec(EvalConfig, ("checkpoint",), inherits="checkpoint", needs_task=True),
     "collect": JobSpec(EvalConfig, ("checkpoint",), inherits="checkpoint", needs_task=True),
     "inspect": JobSpec(InspectConfig, (), ("dataset.path", "checkpoint"), inherits="checkpoint"),

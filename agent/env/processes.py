@@ -65,11 +65,12 @@ class _Worker:
 
     def end(self, patience: float) -> int:
         self.connection.close()
-        try:
-            return self.process.wait(patience)
-        except subprocess.TimeoutExpired:
-            os.killpg(self.process.pid, signal.SIGKILL)  # with whatever the simulator started
-            return self.process.wait()
+        if self.process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(patience)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)  # with whatever the simulator started
+        return self.process.wait()
 
 
 class ProcessEnvs:
@@ -157,6 +158,7 @@ def _join(parts: Any, order: np.ndarray) -> Arrays:
 def serve(descriptor: int) -> None:
     """A worker's life. It ends when the parent closes the connection, or dies."""
     follow_parent()
+    os.set_inheritable(descriptor, False)  # or a child of the simulator would hide our death
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         cfg, spec, view = connection.recv()

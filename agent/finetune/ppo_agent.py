@@ -14,7 +14,6 @@ from torch.optim import Optimizer
 
 from ...model.critic import Critic
 from ...util.console import say, warn
-from ...util.errors import RunError
 from ...util.optimizer import AdamW, restore_moments
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import Schedule
@@ -44,7 +43,6 @@ _PARTS = (
     "objective",
     "collector",
 )
-_MOST_FAILED_UPDATES = 5
 
 
 class TrainPPOAgent(TrainAgent):
@@ -87,7 +85,7 @@ class TrainPPOAgent(TrainAgent):
         self.update = PPOUpdate(self.policy, self.critic, self.objective, train, self.generator)
         self.recent_episodes: deque[tuple[float, bool]] = deque(maxlen=train.return_window)
         self._new_episodes: list[tuple[float, bool]] = []
-        self._n_dropped = self._failed_updates = 0
+        self._n_dropped = 0
 
     @property
     def view(self) -> View:
@@ -143,13 +141,6 @@ class TrainPPOAgent(TrainAgent):
         batch.base_trace = self._base_trace(batch)
         actor_optimizer = None if self.warming_up else self.actor_optimizer
         metrics = self.update.run(batch, actor_optimizer, self.critic_optimizer)
-        self._failed_updates = self._failed_updates + 1 if metrics.get("skipped_steps") else 0
-        if self._failed_updates == _MOST_FAILED_UPDATES:
-            raise RunError(
-                f"{_MOST_FAILED_UPDATES} updates in a row had gradients of NaN or infinity, which "
-                "were not applied. Lower train.actor_lr or train.critic_lr, or look for huge "
-                "values in the task."
-            )
         sizes = {"rollout_mb": rollout.megabytes}
         return metrics | sizes | {"explained_variance": explained_variance(batch)}
 

@@ -173,6 +173,20 @@ def test_the_best_settings_get_colours_in_numerical_order():
     assert len(set(colours.values())) == 8
 
 
+def test_a_run_whose_settings_changed_on_resume_is_kept_apart():
+    write_run("a", 0, 1)
+    write_run("b", 1, 1, changes=[{"after_itr": 5, "device": ["cpu", "cuda"]}])
+    write_run("c", 2, 1, changes=[{"after_itr": 5, "lr": [0.5, 0.1]}])
+    assert labels() == {"no changed_on_resume": ["a", "b"], "changed_on_resume=lr": ["c"]}
+
+
+def test_a_suites_tasks_have_a_section_each():
+    for task in ("Can", "Lift"):
+        write_run(task, env={"name": "suite:Arm-v0", "kwargs": {"env_name": task}})
+    sections = make_sections(find_runs(Path("runs"), set()), [])
+    assert [section.title for section in sections] == ["Arm-v0 Can", "Arm-v0 Lift"]
+
+
 def test_a_repeated_seed_is_not_counted_twice():
     for name, seed in [("a", 0), ("b", 1), ("c", 0)]:
         write_run(name, seed, 1)

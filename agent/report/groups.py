@@ -22,6 +22,8 @@ _CODE_KEYS = ("versions", "git_commit")
 _MACHINE_KEYS = ("device", "n_threads", "kernel", "env.n_workers", "ray.address")
 # Each decides which other keys a config has.
 _KIND_KEYS = ("job", "policy.kind", "network.kind")
+# Meta-World and robosuite are each one environment with many tasks.
+_TASK_KEYS = ("env.kwargs.task", "env.kwargs.env_name")
 _STAGES = {"pretrain": "pretraining", "eval": "evaluation", "rlhf": "rlhf"}
 _SHORT_LABEL = 3  # up to this many differing keys are all named
 
@@ -56,6 +58,7 @@ def make_sections(runs: list[Run], pool: list[str]) -> list[Section]:
         if run.config:
             stage = _STAGES.get(str(run.config["job"]))
             task = str(run.config.get("env.name") or "").rpartition(":")[2]
+            task += "".join(f" {run.config[key]}" for key in _TASK_KEYS if key in run.config)
             sorted_runs[task, stage or ""].append(run)
     return [_section(*names, members, pool) for names, members in sorted(sorted_runs.items())]
 
@@ -88,12 +91,21 @@ def _group(runs: list[Run], ignored: tuple[str, ...]) -> list[Group]:
         settings = {key: value for key, value in run.config.items() if not within(key, ignored)}
         if settings["job"] == "quickstart":  # whose base policy is its own work
             settings.pop("base_policy_path", None)
+        if earlier := _changed_on_resume(run, ignored):
+            settings["changed_on_resume"] = earlier
         identity, repeat = _text(settings), 0
         if run.status == FINISHED:  # one seed counted twice would narrow the interval
             repeat = seen[identity, str(run.config.get("seed"))]
             seen[identity, str(run.config.get("seed"))] += 1
         groups.setdefault((identity, repeat), Group(settings, repeat, [])).runs.append(run)
     return list(groups.values())
+
+
+def _changed_on_resume(run: Run, ignored: tuple[str, ...]) -> str:
+    """The settings that config.yaml's values held for only a part of the run."""
+    late = [change for change in run.config.get("changes") or [] if change.get("after_itr")]
+    keys = {key for change in late for key in change if not within(key, ("after_itr", *ignored))}
+    return " ".join(sorted(keys))
 
 
 def _differing(groups: list[Group]) -> list[str]:

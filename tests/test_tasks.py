@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import gymnasium
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -17,10 +18,11 @@ from policytune.agent.env import render
 from policytune.agent.env.base import View
 from policytune.agent.env.make import describe_env, make_env, make_renderable_env, task_spec
 from policytune.agent.env.single import SingleEnv
+from policytune.agent.env.spaces import to_simulator
 from policytune.util.schema import parse
 
 from .helpers import SHARED, SHORT, SMALL, needs_shared
-from .toy_envs import Studio
+from .toy_envs import Counter, Studio
 
 STUDIO, PUSHT = "tests.toy_envs:Studio-v0", "policytune/PushT-v0"
 PUSHT_DATA = SHARED / "data/pusht_zarr/pusht_cchi_v7_replay.zarr"
@@ -176,6 +178,32 @@ def test_ones_own_start_passes_through_wrappers_that_allow_it():
     stack = {"_target_": "gymnasium.wrappers.FrameStackObservation", "stack_size": 2}
     with single(wrappers=[stack]) as env:
         assert not env.start_at(start)
+
+
+def test_an_environment_that_only_resembles_mujoco_has_no_start():
+    methods = {"set_state": None, "_get_obs": None, "_state_space": Counter().observation_space}
+    gymnasium.register("Lookalike-v0", type("Lookalike", (Counter,), methods))
+    with single("Lookalike-v0") as env:
+        assert not env.start_at({"obs": {"state": np.zeros(1)}})
+
+
+def test_whole_number_actions_are_rounded():
+    space = gymnasium.spaces.Box(-3, 3, (3,), np.int64)
+    assert to_simulator(np.array([[[0.9, -1.6, 7.0]]]), space).tolist() == [[[1, -2, 3]]]
+
+
+def test_robosuite_takes_its_arguments_and_version_from_the_file():
+    recorded = {"env_name": "Lift", "env_version": "1.4.1", "env_kwargs": {"robots": ["Sawyer"]}}
+    with h5py.File("old.hdf5", "w") as file:
+        file.create_group("data").attrs["env_args"] = json.dumps(recorded)
+
+    def kwargs(*keys):
+        return policytune.load_config("pretrain", ["dataset.path=old.hdf5", *keys]).env.kwargs
+
+    lift = {"env_name": "Lift", "env_version": "1.4.1"}
+    assert kwargs("task=robosuite") == {**lift, "robots": ["Sawyer"]}
+    assert kwargs("task=lift") == {**lift, "robots": "Panda"}
+    assert "env_version" not in kwargs("task=lift", "env.kwargs.env_name=Stack")
 
 
 @pytest.mark.parametrize("name", ["door", "hammer", "pen", "relocate"])

@@ -39,11 +39,11 @@ def _is_open(name: str | None, kwargs: Raw) -> bool:
 
 def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
     """Build robosuite as the dataset says. The arguments join `env.kwargs`, and so checkpoints."""
-    if env.name != _ROBOSUITE or not _is_open(env.name, env.kwargs):
+    if env.name != _ROBOSUITE or not dataset_path:
         return
     from ..dataset.robomimic import read_env_args
 
-    recorded = read_env_args(dataset_path) if dataset_path else None
+    recorded = read_env_args(dataset_path)
     if not recorded or not isinstance(recorded.get("env_kwargs"), dict):
         return  # the simulator says what it lacks
     # Files from before robomimic stated the version are older than 1.5.
@@ -51,4 +51,7 @@ def complete_task(env: EnvConfig, dataset_path: str | None) -> None:
         "env_name": recorded.get("env_name"),
         "env_version": recorded.get("env_version") or "1.4",
     }
-    env.kwargs = {**recorded["env_kwargs"], **made_by, **env.kwargs}
+    if _is_open(env.name, env.kwargs):
+        env.kwargs = {**recorded["env_kwargs"], **made_by, **env.kwargs}
+    elif env.kwargs["env_name"] == made_by["env_name"]:  # the version says what `object` holds
+        env.kwargs = {**made_by, **env.kwargs}

@@ -99,5 +99,6 @@ def to_simulator(chunks: np.ndarray, space: Any) -> np.ndarray:
     """[n, A, Da] -> [n, A, *space.shape], inside the space's bounds and of its type."""
     chunks = chunks.reshape(*chunks.shape[:2], *space.shape)
     if isinstance(space, spaces.Box):
+        chunks = chunks if space.dtype.kind == "f" else np.rint(chunks)
         chunks = np.minimum(np.maximum(chunks, space.low), space.high)
     return chunks.astype(space.dtype, copy=False)

@@ -14,14 +14,16 @@ Start = Mapping[str, Any]
 
 def set_start(env: gymnasium.Env[Any, Any], start: Start) -> Any:
     """Reset `env` into that start. Returns its observation, or None if no way is known."""
+    from gymnasium.envs.mujoco import MujocoEnv  # late, so that other tasks' workers do without
+
     seed = start.get("seed")
     observation, _ = env.reset(seed=0 if seed is None else int(seed))
     inner: Any = env.unwrapped
     if hasattr(inner, "set_start"):
         raw = inner.set_start(start)
-    elif hasattr(inner, "_state_space"):
+    elif type(inner).__module__.startswith("gymnasium_robotics.envs.adroit_hand."):
         raw = _adroit(inner, start)
-    elif hasattr(inner, "set_state") and hasattr(inner, "_get_obs"):
+    elif isinstance(inner, MujocoEnv) and hasattr(inner, "_get_obs"):
         raw = _mujoco(inner, start)
     else:
         raw = _classic(inner, start)

@@ -22,7 +22,17 @@ from policytune.agent.appo.worker import Worker
 from policytune.agent.finetune.advantage import Steps, gae, gae_estimator, make_batch
 from policytune.util.kl_controller import PeriodicKLController
 
-from .helpers import FIXTURES, OBSTACLE, SMALL, explore, metrics, random_policy, stop_after, weights
+from .helpers import (
+    FIXTURES,
+    OBSTACLE,
+    ROOT,
+    SMALL,
+    explore,
+    metrics,
+    random_policy,
+    stop_after,
+    weights,
+)
 
 
 class InlinePool:
@@ -248,6 +258,18 @@ def test_every_kind_is_fine_tuned_and_resumes(kind, demos):
     assert rows[0]["chain_importance_weight"] == pytest.approx(1, abs=1e-3)
     assert rows[2]["chain_importance_weight"] < 0.9999 and rows[2]["approx_kl"] > 0
     assert rows[0]["clip_range"] == pytest.approx(0.02 if kind == "diffusion" else 0.2)
+
+
+def test_every_metric_is_explained():
+    policytune.run("appo", [*TINY, "task=cartpole", "train.use_kl_loss=true"])
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("outputs.md", "appo.md"))
+    assert not {name for name in metrics("run")[-1] if f"`{name}`" not in pages}
+
+
+def test_the_true_weight_can_drive_vtrace(base):
+    policytune.run("appo", [*TINY, f"base_policy_path={base}", "train.importance_weight=chain"])
+    last = metrics("run")[-1]
+    assert last["importance_weight"] == last["chain_importance_weight"] < 1
 
 
 def test_a_mixture_trains_from_scratch():

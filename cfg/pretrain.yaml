@@ -18,7 +18,7 @@ hydra:
     header: |
       pretrain: train a policy to imitate demonstrations.
 
-        dataset.path=PATH                    an npz file or a Minari folder (required)
+        dataset.path=PATH                    a file or folder of demonstrations (required)
         task=NAME                            to evaluate it, and to fine-tune it later
         policy=diffusion|flow|gaussian|gmm|categorical   network=mlp|unet
         policy.horizon_steps=N               actions in a chunk

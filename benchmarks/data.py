@@ -57,7 +57,7 @@ def memory(*overrides: str) -> None:
                 together = max(together, sum(each.memory_info().rss for each in family))
             except psutil.NoSuchProcess:
                 pass
-            time.sleep(0.05)
+            time.sleep(0.25)
     print(
         f"peak: {ended[2].ru_maxrss * 1024 / 1e6:,.0f} MB; with workers: {together / 1e6:,.0f} MB"
     )

@@ -90,7 +90,7 @@ def findings(monkeypatch):
 def test_planted_mistakes_in_a_users_task(findings, first_seed):
     good = chase(first_seed)
     hand, goal, actions = good["obs/hand"], good["obs/goal"], good["actions"]
-    assert findings(good, *CHASE) == ""
+    assert findings({**good, "obs/unused": np.nan * hand}, *CHASE) == ""
     swapped = {**good, "obs/hand": goal, "obs/goal": hand}
     assert "hand and goal look swapped" in findings(swapped, *CHASE)
     scaled = {**good, "obs/hand": to_unit_range(hand), "obs/goal": to_unit_range(goal)}

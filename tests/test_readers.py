@@ -139,6 +139,8 @@ def test_no_kind_of_pickle_is_loaded(tmp_path):
     files.replay_buffer(tmp_path / "zarr", made_up((2,)))
     header = json.loads((array := tmp_path / "zarr/data/action/.zarray").read_text())
     array.write_text(json.dumps({**header, "compressor": {"id": "pickle"}}))
+    for marker in (".zgroup", "zarr.json"):  # a harmless twin must not let it through
+        array.with_name(marker).write_text(json.dumps(header))
     array.with_name("0.0").write_bytes(pickle.dumps(Bomb()))
     for path in ("plain.npz", "torch.npz", "inside.npz", "only.npz", "zarr"):
         with pytest.raises(UserError, match="pickles are never loaded"):
@@ -181,14 +183,58 @@ def test_absurd_sizes_are_refused_within_two_gigabytes():
         assert line.startswith(path) and "declares" in line and "fit in memory" not in line
 
 
-def test_a_lost_zarr_chunk_is_not_taken_for_zeros(tmp_path):
-    files.replay_buffer(tmp_path / "data", made_up((40, 40)), chunk=32)
-    (tmp_path / "data/data/seen/1.0").unlink()
-    with open_dataset("data") as opened:
-        assert "stores only 2 of its 3 chunks" in opened.notes[0]
-    (tmp_path / "data/data/action/2.0").unlink()
-    with pytest.raises(UserError, match=r"data/action.*truncated"):
-        read_dataset("data")
+def test_a_lost_zarr_chunk_is_refused_where_it_is_needed(tmp_path):
+    files.replay_buffer(tmp_path / "data", made_up())
+    root = pytest.importorskip("zarr").open_group("data")
+    root.create_array("data/img", shape=(8, 4000, 4000, 3), dtype="u1")  # never written
+    assert list(read("data", task=Spaces({"seen": [2]}, [3])).obs) == ["seen"]
+    for lost in ("seen", "action"):
+        (tmp_path / f"data/data/{lost}/1.0").unlink()
+        with pytest.raises(UserError, match=rf"{lost}.*only 2 of its 3 chunks.*truncated"):
+            read("data", ["seen"])
+
+
+def test_hdf5_arrays_that_are_elsewhere(tmp_path):
+    (tmp_path / "set").mkdir()
+    for name in ("outside.h5", "set/part.h5"):
+        with h5py.File(name, "w") as file:
+            file["x"] = np.ones((4, 2))
+    with h5py.File("set/main.h5", "w") as file:
+        file.update(actions=np.zeros((4, 1)), dones=np.zeros(4))
+        obs = file.create_group("obs")
+        for name, target in {"near": "part.h5", "far": "../outside.h5", "lost": "no.h5"}.items():
+            obs[f"{name}_link"] = h5py.ExternalLink(target, "x")
+            layout = h5py.VirtualLayout((4, 2), "f8")
+            layout[:] = h5py.VirtualSource(target, "x", (4, 2))
+            obs.create_virtual_dataset(f"{name}_view", layout)
+        obs.create_dataset("raw", (4, 2), "u1", external=[(str(tmp_path / "outside.h5"), 0, 8)])
+        obs.create_dataset("hollow", (4, 10**9), "f4", chunks=True)
+        obs.update({f"loop{n}": obs for n in range(10)})
+    near = read("set/main.h5", ["near_link", "near_view"]).obs
+    assert [values.sum() for values in near.values()] == [8, 8]
+    for name in ("far_link", "far_view", "lost_link", "lost_view", "raw", "hollow"):
+        with pytest.raises(UserError, match=rf"'{name}'.*(outside|absent|stores only)"):
+            read("set/main.h5", [name])
+
+
+@pytest.mark.parametrize("template", ["/x.mp4", "../{video_key}", "{episode_index:>900000000}"])
+def test_a_video_path_stays_inside_the_dataset(tmp_path, template):
+    features = {"observation.top": {"dtype": "video"}}
+    files.lerobot_2(tmp_path / "d", made_up(), features=features, video_path=template)
+    with pytest.raises(UserError, match="must be a path inside the dataset"):
+        read("d")
+
+
+def test_a_part_of_scaled_data_is_recognised():
+    rng = np.random.default_rng(0)
+    raw, angles = rng.normal(size=(4000, 10)), rng.uniform(0, 7, 2000)
+    scaled = 2 * (raw - raw.min(0)) / np.ptp(raw, axis=0) - 1
+    rest = {"actions": np.ones(2000), "traj_lengths": [2000]}
+    np.savez("half.npz", states=scaled[:2000], **rest)
+    with pytest.raises(UserError, match="already scaled"):
+        read_dataset("half.npz")
+    np.savez("raw.npz", states=np.c_[np.cos(angles), np.sin(angles), angles / 10], **rest)
+    assert len(read_dataset("raw.npz").actions) == 2000
 
 
 def test_episodes_by_list_and_mask(tmp_path):

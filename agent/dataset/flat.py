@@ -33,8 +33,8 @@ def flat_source(
             f"{path} is not a dataset: it holds {list(arrays)[:12]}, and needs states (or "
             "observations, or obs/NAME), actions, and traj_lengths or end flags."
         )
-    actions = [arrays[name] for name in ACTION_NAMES if name in arrays]
-    n_steps = _rows((actions or [arrays[next(iter(obs_names.values()))]])[0])
+    counted = next(name for name in (*ACTION_NAMES, *obs_names.values()) if name in arrays)
+    n_steps = _rows(_readable(arrays, counted, path))
     lengths = _lengths(arrays, n_steps, path)
     firsts, total = lengths.cumsum() - lengths, int(lengths.sum())
     # An observation may follow each episode's last action.
@@ -78,14 +78,20 @@ def _usual_obs(arrays: dict[str, Any]) -> dict[str, str]:
     return found
 
 
+def _readable(arrays: dict[str, Any], name: str, path: Path) -> Any:
+    if isinstance(arrays[name], Column):
+        raise UserError(f"{path}: {name} {arrays[name].unusable([])}. Write or copy it again.")
+    return arrays[name]
+
+
 def _rows(array: Any) -> int:
     return int(array.shape[0]) if array.shape else 0
 
 
 def _lengths(arrays: dict[str, Any], n_steps: int, path: Path) -> np.ndarray:
     def whole_numbers(name: str, per_step: bool) -> np.ndarray:
-        array = arrays[name]
-        if isinstance(array, Column) or array.dtype.kind not in "biuf":
+        array = _readable(arrays, name, path)
+        if array.dtype.kind not in "biuf":
             raise UserError(f"{path}: {name} must be plain numbers. Save it again as such.")
         check_size(math.prod(array.shape) * 8, f"{path}: {name}")
         values = np.asarray(array[...]).ravel()

@@ -1,49 +1,17 @@
-"""Files that keep each episode's arrays apart, and the arrays of an HDF5 group."""
+"""Files that keep each episode's arrays apart."""
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from ...util.errors import UserError
 from .flat import lone_name
+from .hdf5_arrays import arrays_in, checked
 from .pictures import EncodedColumn, looks_encoded
 from .source import ACTION_NAMES, Column, Source
-
-_MOST_DEPTH = 8  # links may form a loop
-# No filter compresses this well, so an array that seems to was never written.
-_MOST_COMPRESSION, _SMALL_BYTES = 5000, 2**27
-
-
-def arrays_in(group: Any, prefix: str = "") -> dict[str, Any]:
-    """Every array below an HDF5 group, by its path."""
-    found = {}
-    for name in group:
-        item = group.get(name)
-        if isinstance(item, h5py.Dataset) and item.shape is not None:
-            found[prefix + name] = written(item)
-        elif isinstance(item, h5py.Group) and prefix.count("/") < _MOST_DEPTH:
-            found.update(arrays_in(item, f"{prefix}{name}/"))
-    return found
-
-
-def written(item: Any) -> Any:
-    """The same item, unless it is an array that declares far more than the file stores."""
-    if isinstance(item, h5py.Dataset) and item.shape:
-        declared = math.prod(item.shape) * item.dtype.itemsize
-        if declared > _SMALL_BYTES and not item.is_virtual:
-            stored = item.id.get_storage_size()
-            if declared > _MOST_COMPRESSION * stored:
-                raise UserError(
-                    f"{item.file.filename}: {item.name[1:]} declares the size {list(item.shape)} "
-                    f"({declared / 2**30:,.1f} GiB), and stores only {stored:,} bytes. It is "
-                    "damaged or was never filled: write it again."
-                )
-    return item
 
 
 def numbered(names: Iterable[str]) -> dict[int, str]:
@@ -74,16 +42,21 @@ def grouped_source(
         return 0
 
     lengths = [length(label) for label in labels]
+    if not any(lengths) and isinstance(broken := get(labels[0], counted), Column):
+        raise UserError(f"{path}: {counted} {broken.unusable([])}. Write or copy it again.")
     example = labels[int(np.argmax(np.array(lengths) > 0))]
 
     def column(name: str, extra_rows: tuple[int, ...]) -> Column:
-        first = get(example, name)
+        if isinstance(first := get(example, name), Column):
+            return first
         encoded = looks_encoded(first)
 
         def locate(episode: int) -> tuple[Any, int]:
             array, rows = get(labels[episode], name), lengths[episode]
             shape = list(getattr(array, "shape", None) or [])
-            if not shape or shape[0] - rows not in extra_rows:
+            if isinstance(array, Column):
+                problem = array.unusable([])
+            elif not shape or shape[0] - rows not in extra_rows:
                 problem = f"has {shape[0]} rows for {rows} steps" if shape else "is missing"
             elif not encoded and array.shape[1:] != first.shape[1:]:
                 problem = f"has rows of shape {shape[1:]}, not {list(first.shape[1:])}"
@@ -100,7 +73,8 @@ def grouped_source(
 
     obs, others = {}, {}
     for name in names:
-        if not getattr(get(example, name), "shape", None):
+        first = get(example, name)
+        if not (isinstance(first, Column) or getattr(first, "shape", None)):
             continue
         if name.split("/")[0] != obs_group:
             others[name] = column(name, (0,) if name in actions else (0, 1))
@@ -114,10 +88,12 @@ def hdf5_groups(
     path: Path, kind: str, parent: Any, episodes: dict[int, str], obs_group: str
 ) -> Source:
     def get(label: str, name: str) -> Any:
-        return written(parent.get(f"{label}/{name}"))
+        return checked(parent.get(f"{label}/{name}"), path)
 
+    if lost := [label for label in episodes.values() if parent.get(label) is None]:
+        raise UserError(f"{path}: {lost[0]} is a link to a file that is absent. Copy that too.")
     for label in episodes.values():  # an interrupted recording leaves an empty group
-        arrays = arrays_in(parent[label])
-        if any(array.shape and array.shape[0] for array in arrays.values()):
+        arrays = arrays_in(parent[label], path)
+        if any(isinstance(a, Column) or (a.shape and a.shape[0]) for a in arrays.values()):
             return grouped_source(path, kind, episodes, get, list(arrays), obs_group)
     raise UserError(f"{path} holds no episodes. Record some, or choose another file.")

@@ -8,7 +8,8 @@ import h5py
 
 from ...util.errors import UserError
 from .flat import flat_source
-from .groups import arrays_in, grouped_source, numbered, written
+from .groups import grouped_source, numbered
+from .hdf5_arrays import arrays_in, checked
 from .minari import open_minari_hdf5
 from .robomimic import open_robomimic
 from .source import Source
@@ -21,7 +22,7 @@ def open_hdf5(file: Any, path: Path) -> Source:
         return open_minari_hdf5(file, episodes, path)
     if "columns" in file and "num_episodes" in file:
         return _open_d3rlpy_2(file, path)
-    arrays = arrays_in(file)
+    arrays = arrays_in(file, path)
     d3rlpy = "episode_terminals" in arrays or "discrete_action" in arrays
     source = flat_source(path, "d3rlpy_hdf5" if d3rlpy else "d4rl_hdf5", arrays)
     source.discrete = "discrete_action" in arrays and bool(arrays["discrete_action"][()])
@@ -36,7 +37,7 @@ def _open_d3rlpy_2(file: Any, path: Path) -> Source:
 
     def get(label: str, name: str) -> Any:
         column, *item = name.split("/")
-        return written(file.get("_".join([column, label.removeprefix("episode "), *item])))
+        return checked(file.get("_".join([column, label.removeprefix("episode "), *item])), path)
 
     pattern = rf"([a-z]+)_{min(episodes)}(?:_(\d+))?"
     matches = [match for name in file if (match := re.fullmatch(pattern, name))]

@@ -15,6 +15,8 @@ from .pictures import EncodedColumn, looks_encoded
 from .source import ACTION_NAMES, Column, Source, Unreadable, check_size, reading
 from .video import Clip, VideoColumn, is_lfs_pointer
 
+_FIELD = re.compile(r"\{(video_key|episode_chunk|(?:episode|chunk|file)_index)(:0?\d?d)?\}")
+
 
 class _Episode(NamedTuple):
     file: Path
@@ -135,6 +137,12 @@ def _clips(
             for row in table.read(["episode_index", *names]).to_pylist():
                 places[row["episode_index"]] = [row.get(name) for name in names]
     template, clips = info.get("video_path") or "videos", []
+    plain = _FIELD.sub(lambda field: key if field[1] == "video_key" else "0", template)
+    if "{" in plain or Path(plain).is_absolute() or ".." in Path(plain).parts:
+        raise UserError(
+            f"{root / 'meta' / 'info.json'}: video_path={template!r} for {key!r} must be a path "
+            "inside the dataset, with only LeRobot's own fields. Repair it."
+        )
     for number, episode in episodes.items():
         chunk, file_number, offset = places.get(number, [None] * 3)
         if offset is None and "file_index" in template:

@@ -13,7 +13,7 @@ from ..config.pretrain import DatasetConfig
 from .cache import cache_folder
 from .episodes import Episodes
 from .pictures import Pictures, picture_shape
-from .source import ACTION_NAMES, Column, Source, Span, check_size, reading
+from .source import ACTION_NAMES, Column, Damaged, Source, Span, check_size, reading
 
 NOT_IN_TASK = "is not in the task"
 
@@ -145,7 +145,7 @@ def _left_out(
     reasons = {}
     for name, column in source.obs.items():
         offered = task is not None and name in task.obs
-        if reason := column.unusable(places):
+        if not isinstance(column, Damaged) and (reason := column.unusable(places)):
             reasons[name] = reason
         elif name in action_names or _ACTION_LIKE.search(name):
             reasons[name] = "would feed the action back in"

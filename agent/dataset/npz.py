@@ -65,11 +65,9 @@ def _undo_dppo_scaling(arrays: dict[str, Any], path: Path, given: Path | None) -
     states, actions = (array[...].reshape(array.shape[0], -1) for array in pair)
     units = given or path.with_name("normalization.npz")
     if not given and not units.exists():
-        moving = states[:, states.min(0) < states.max(0)].astype(float)
-        ends = np.concatenate([-moving.min(0), moving.max(0)])
-        if ends.size and np.abs(ends - 1).max() < 1e-3:
+        if mark := unit_range_mark(states):
             return (
-                f"Every state in {path} spans exactly -1 to 1, so it is already scaled, as "
+                f"Every state in {path} {mark}, so it is already scaled, as "
                 "DPPO's data is. Give its units with normalization_path=. If these are raw "
                 "units, add format_version=1 to the file."
             )
@@ -83,6 +81,21 @@ def _undo_dppo_scaling(arrays: dict[str, Any], path: Path, given: Path | None) -
     obs_min, obs_max, action_min, action_max = ranges
     arrays["states"] = (states + 1) / 2 * (obs_max - obs_min + 1e-6) + obs_min
     arrays["actions"] = (actions + 1) / 2 * (action_max - action_min) + action_min
+    return None
+
+
+def unit_range_mark(values: np.ndarray) -> str | None:
+    """What shows that [N, D] were scaled to [-1, 1], by their own range or a larger set's."""
+    moving = values[:, values.min(0) < values.max(0)].astype(float)
+    if not moving.size or not np.abs(moving).max() <= 1.001:
+        return None
+    at_ends = np.concatenate([(moving < -0.999).sum(0), (moving > 0.999).sum(0)])
+    if at_ends.all():
+        return "spans exactly -1 to 1"
+    # A scaled range is touched once or twice. At a wall, or a cosine's peak, values pile up.
+    touched = (at_ends > 0) & (at_ends <= max(2, len(moving) / 1000))
+    if touched.sum() >= max(2, len(touched) / 5):
+        return "lies within -1 to 1, and many just touch those ends"
     return None
 
 

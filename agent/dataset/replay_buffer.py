@@ -11,15 +11,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ...util.errors import UserError, first_line
+from ...util.errors import first_line
 from ...util.imports import import_extra
 from .flat import flat_source
-from .source import ACTION_NAMES, Source, Unreadable, check_size, reading
+from .source import ACTION_NAMES, MAX_BYTES, Damaged, Source, Unreadable, reading
 
 MARKERS = (".zgroup", ".zarray", "zarr.json")
 
-# A writer may leave out a chunk that is all zeros, but no robot is this still for this long.
-_MOST_STILL_STEPS = 32
+_VERSIONS = {".zarray": 2, "zarr.json": 3}
 _LARGE_BYTES = 2**27
 
 
@@ -40,15 +39,26 @@ def open_zarr(path: Path, archive: zipfile.ZipFile | None, resources: ExitStack)
     arrays: dict[str, Any] = {}
     notes = []
     for marker in markers:
-        folder = posixpath.dirname(marker)
+        folder, version = posixpath.dirname(marker), _VERSIONS.get(posixpath.basename(marker))
+        name = folder.removeprefix(root).lstrip("/")
+        if not version or isinstance(arrays.get(name), Unreadable):
+            continue
         with reading(path / marker):
             metadata = json.loads(read(marker))
         if "shape" not in metadata:
             continue
-        name = folder.removeprefix(root).lstrip("/")
-        array = arrays[name] = _open_array(zarr, store, folder, metadata)
-        if not isinstance(array, Unreadable):
-            notes += _check_chunks(array, n_chunks[folder], name, path)
+        array = arrays[name] = _open_array(zarr, store, folder, metadata, version)
+        if isinstance(array, Unreadable) or not (lack := _lack(array, n_chunks[folder])):
+            continue
+        # zarr also leaves out a chunk of zeros, which is usual only among flags and counts.
+        if array.dtype.kind == "f" or array.ndim > 3 or array.nbytes > _LARGE_BYTES:
+            arrays[name] = Damaged(
+                f"{lack}: it is truncated, or has chunks of zeros and needs write_empty_chunks=True"
+            )
+        else:
+            notes.append(
+                f"{name} {lack}. The rest reads as zeros. If that is wrong, copy it again."
+            )
     if "meta/episode_ends" in arrays:
         ends = {"episode_ends": arrays["meta/episode_ends"]}
         data = {name[5:]: array for name, array in arrays.items() if name.startswith("data/")}
@@ -83,7 +93,7 @@ def _count_chunks(files: set[str], markers: list[str]) -> Counter[str]:
     return counts
 
 
-def _open_array(zarr: Any, store: Any, folder: str, metadata: dict[str, Any]) -> Any:
+def _open_array(zarr: Any, store: Any, folder: str, metadata: dict[str, Any], version: int) -> Any:
     codecs = [metadata.get(name) for name in ("compressor", "filters", "codecs")]
     if "pickle" in json.dumps(codecs).lower():
         return Unreadable("is pickled, and pickles are never loaded")
@@ -91,9 +101,12 @@ def _open_array(zarr: Any, store: Any, folder: str, metadata: dict[str, Any]) ->
     if "blosc" in (last.get("id"), last.get("name")):
         store = _checking_blosc(zarr, store)
     try:
-        return zarr.open_array(store, path=folder, mode="r", zarr_format=metadata["zarr_format"])
+        array = zarr.open_array(store, path=folder, mode="r", zarr_format=version)
     except (ValueError, KeyError, TypeError) as error:
         return Unreadable(f"is stored in a way that zarr cannot read here ({first_line(error)})")
+    if math.prod(chunk := array.shards or array.chunks) * array.dtype.itemsize > MAX_BYTES:
+        return Damaged(f"declares chunks of the size {list(chunk)}, which cannot be held in memory")
+    return array
 
 
 def _checking_blosc(zarr: Any, store: Any) -> Any:
@@ -111,20 +124,11 @@ def _checking_blosc(zarr: Any, store: Any) -> Any:
     return Checked(store)
 
 
-def _check_chunks(array: Any, n_stored: int, name: str, path: Path) -> list[str]:
+def _lack(array: Any, n_stored: int) -> str | None:
     """zarr reads a lost chunk as zeros, without a word."""
-    chunk = array.shards or array.chunks
-    if not array.shape or 0 in array.shape:
-        return []
-    check_size(math.prod(chunk) * array.dtype.itemsize, f"{path}: each chunk of {name}")
-    n_chunks = math.prod(-(-size // step) for size, step in zip(array.shape, chunk, strict=True))
-    if n_stored >= n_chunks:
-        return []
-    lack = f"{path}: {name} declares the size {list(array.shape)}, and stores only {n_stored:,} "
-    lack += f"of its {n_chunks:,} chunks."
-    moves = array.dtype.kind == "f" and posixpath.basename(name) in ACTION_NAMES
-    whole_rows = chunk[0] >= _MOST_STILL_STEPS and chunk[1:] == array.shape[1:]
-    hollow = array.nbytes > _LARGE_BYTES and 2 * n_stored < n_chunks
-    if (moves and whole_rows) or hollow:
-        raise UserError(f"{lack} It is truncated or damaged: copy it again.")
-    return [f"{lack} The rest reads as {array.fill_value}. If that is wrong, copy it again."]
+    steps = zip(array.shape, array.shards or array.chunks, strict=True)
+    n_chunks = math.prod(-(-size // max(1, step)) for size, step in steps)
+    if not array.shape or n_stored >= n_chunks:
+        return None
+    size = list(array.shape)
+    return f"declares the size {size}, and stores only {n_stored:,} of its {n_chunks:,} chunks"

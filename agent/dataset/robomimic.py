@@ -8,12 +8,13 @@ import h5py
 
 from ...util.errors import UserError
 from .groups import hdf5_groups, numbered
+from .hdf5_arrays import checked
 from .source import Source, reading
 
 
 def open_robomimic(file: Any, path: Path) -> Source:
     data = file["data"]
-    episodes = numbered(name for name in data if isinstance(data.get(name), h5py.Group))
+    episodes = numbered(name for name in data if not isinstance(data.get(name), h5py.Dataset))
     source = hdf5_groups(path, "robomimic_hdf5", data, episodes, "obs")
     if not source.obs and "states" in source.others:
         source.format, source.obs = "robosuite_raw_hdf5", {"states": source.others.pop("states")}
@@ -22,7 +23,7 @@ def open_robomimic(file: Any, path: Path) -> Source:
         listed = map(_text, mask[: len(episodes) * 100])
         source.masks[name] = [number_of[demo] for demo in listed if demo in number_of]
     labels = list(episodes.values())
-    source.start = lambda episode: _start(data[labels[episode]])
+    source.start = lambda episode: _start(data[labels[episode]], path)
     try:
         source.env_name = (_env_args(data, path) or {}).get("env_name")
     except UserError as error:  # only a simulator needs them
@@ -58,9 +59,9 @@ def _env_args(data: Any, path: Path) -> dict[str, Any] | None:
     return {"env_name": env_name, "type": 1, "env_kwargs": stored}
 
 
-def _start(demo: Any) -> dict[str, Any]:
+def _start(demo: Any, path: Path) -> dict[str, Any]:
     start = {}
-    if isinstance(states := demo.get("states"), h5py.Dataset) and states.size:
+    if isinstance(states := checked(demo.get("states"), path), h5py.Dataset) and states.size:
         start["state"] = states[0]
     # Early recordings name a file here, and later ones hold its text.
     if (model := _text(demo.attrs.get("model_file", ""))).lstrip().startswith("<"):

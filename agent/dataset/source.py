@@ -74,6 +74,10 @@ class Unreadable(Column):
         return self._reason
 
 
+class Damaged(Unreadable):
+    """An array that is never left out for being unreadable: a run that needs it is refused."""
+
+
 def _rows_per_block(array: Any) -> int:
     """Whole chunks of a compressed array, as far as memory allows."""
     row_bytes = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)

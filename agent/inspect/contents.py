@@ -7,6 +7,7 @@ import numpy as np
 from ...model.settings import PolicySettings
 from ...util.console import say
 from ..dataset.episodes import Episodes
+from ..dataset.npz import unit_range_mark
 from ..dataset.source import Source
 from .states import States, span
 
@@ -100,8 +101,8 @@ def scaling_of(values: np.ndarray) -> str | None:
     if np.minimum((values == low).sum(0), (values == high).sum(0)).min() > 2:
         return None
     marks = {
-        "spans exactly -1 to 1": (low + 1, high - 1),
         "spans exactly 0 to 1": (low, high - 1),
         "has mean 0 and deviation 1": (values.mean(0, float), values.std(0, float) - 1),
     }
-    return next((mark for mark, errors in marks.items() if np.abs(errors).max() < 5e-3), None)
+    found = (mark for mark, errors in marks.items() if np.abs(errors).max() < 5e-3)
+    return next(found, None) or unit_range_mark(values)

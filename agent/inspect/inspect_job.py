@@ -7,6 +7,7 @@ import numpy as np
 
 from ...model.spaces import Spaces
 from ...util.console import say
+from ...util.errors import UserError
 from ..config.inspect import InspectConfig
 from ..config.overrides import as_override
 from ..dataset.episodes import Episodes
@@ -78,7 +79,10 @@ class InspectJob(Job):
         shown = fit.shown or list(range(min(4, len(episodes.lengths))))
         # The draft covers the keys that this task lacks, too.
         first = replace(cfg.dataset, episodes=[source.numbers[episodes.places[0]]])
-        keys = load(source, first, cfg.policy.obs_keys).spaces(False)
+        try:
+            keys = load(source, first, cfg.policy.obs_keys).spaces(False)
+        except UserError:  # one of those is damaged, which this task need not mind
+            keys = episodes.spaces(False)
         draft = starter.draft_task(keys, cfg.env, source.env_name)
         return _Look(episodes, fit, first_frames(episodes, cameras, shown), draft)
 

@@ -85,12 +85,23 @@ def test_a_signal_ends_the_sweep_and_resume_auto_finishes_it(capsys):
     assert status_of(*command) == 128 + signal.SIGUSR1
     assert finished() == [0] and saved_itr(1) == 1 and not Path("sweep/2").exists()
     assert status_of(*command) == 2
+    assert status_of(*SWEEP, TROUBLED, "seed=0,3,2", "resume=auto") == 2
+    assert "Job 1 of sweep was started with {'seed': '2'}" in capsys.readouterr().err
     first = Path("sweep/0/result.json").stat().st_mtime_ns
     assert status_of(*command, "resume=auto") == 0
     assert finished() == [0, 1, 2] and Path("sweep/0/result.json").stat().st_mtime_ns == first
     assert [row["itr"] for row in metrics("sweep/1")] == [1, 2]
     assert status_of("resume=sweep") == 2
     assert "resume=auto" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_sweep_of_a_job_that_does_not_train_continues_too(base):
+    command = ["--config-name=eval", "-m", f"checkpoint={base}", "n_episodes=2", "logdir=sweep"]
+    assert status_of(*command, "seed=0,-1") == 2
+    first = Path("sweep/0/result.json").stat().st_mtime_ns
+    assert status_of(*command, "seed=0,1,2", "resume=auto") == 0
+    assert finished() == [0, 1, 2] and Path("sweep/0/result.json").stat().st_mtime_ns == first
+    assert not Path("sweep/1/failure.json").exists()
 
 
 def test_a_sweep_keeps_no_agent_alive():

@@ -41,13 +41,17 @@ _PPO_DEFAULTS = {
 }
 
 
+def job_name(dppo: DPPOFile) -> str:
+    return _JOBS[dppo.class_name("_target_", _JOBS)]
+
+
 def translate(dppo: DPPOFile) -> Keys:
     """Everything but the checkpoint to start from.
 
     A key that is left over keeps its name. Either it means the same here, as most of `train.*`
     and all of our own keys do, or the job's schema refuses it.
     """
-    job = _JOBS[dppo.class_name("_target_", _JOBS)]
+    job = job_name(dppo)
     keys = {
         "job": job,
         **architecture_keys(dppo),

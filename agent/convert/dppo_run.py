@@ -17,7 +17,7 @@ from ..config.compose import compose, own_hydra
 from ..config.schema import JOBS, SCHEMAS
 from ..run_folder import RunFolder, check_unused
 from .dppo_file import DPPOFile
-from .dppo_job import translate
+from .dppo_job import job_name, translate
 from .dppo_task import normalization_key
 
 Raw = dict[str, Any]
@@ -36,6 +36,10 @@ HYDRA_OVERRIDES = (
 def is_dppo(composed: DictConfig) -> bool:
     keys = set(composed.keys())
     return "job" not in keys and {"_target_", "model"} <= keys
+
+
+def job_of(composed: DictConfig) -> str:
+    return job_name(_file(composed, "config"))
 
 
 def logdir_of(composed: DictConfig, name: str) -> str:

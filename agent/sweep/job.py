@@ -4,7 +4,7 @@ import ctypes
 import gc
 import json
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ...util.errors import RunError, UserError
 from .. import launch
 from ..config.compose import CONFIG_ERRORS, explain, typed_overrides
 from ..config.schema import JOBS
+from ..convert import dppo_run
 from ..run_folder import RunFolder
 from .stopping import WorkerPool, run_preemptible
 
@@ -38,10 +39,12 @@ class SweepJob:
         outcome: dict[str, Any] = {"overrides": [item.removeprefix("++") for item in overrides]}
 
         def run() -> dict[str, Any]:
+            again, trains = self.preemptible or composed.get("resume") == "auto", _trains(composed)
+            if again and not trains and folder.result.exists():
+                return dict(json.loads(folder.result.read_bytes()))
             with open_dict(composed):
                 composed.logdir = str(folder.path)
-                if self.preemptible and _is_training_run(folder):
-                    composed.resume = "auto"
+                composed.resume = "auto" if again and trains else None
             if not folder.config.exists():
                 folder.failure.unlink(missing_ok=True)  # from a try that never started
             return launch.run_composed(composed, str(hydra.job.config_name), overrides, self.group)
@@ -54,8 +57,7 @@ class SweepJob:
         except Exception as error:
             outcome |= _failure(error, str(hydra.job.config_name))
             warn(f"Job {hydra.job.num} failed: {outcome['error']}")
-            if not folder.config.exists():  # a run that has started writes its own
-                _write(folder.failure, {name: outcome[name] for name in ("error", "overrides")})
+            _mark_failed(folder, {name: outcome[name] for name in ("error", "overrides")})
         _free_memory()
         _write(self.ledger / f"{hydra.job.num}.json", outcome)
         if "error" in outcome and self.raises:
@@ -79,8 +81,16 @@ def _free_memory() -> None:
         trim(0)
 
 
-def _is_training_run(folder: RunFolder) -> bool:
-    return folder.config.exists() and JOBS[folder.read_config()["job"]].trains
+def _trains(composed: DictConfig) -> bool:
+    job = dppo_run.job_of(composed) if dppo_run.is_dppo(composed) else composed.get("job")
+    return job in JOBS and JOBS[job].trains
+
+
+def _mark_failed(folder: RunFolder, record: dict[str, Any]) -> None:
+    """Unless the run has said how it ended, or another process is running it."""
+    with suppress(UserError), folder.locked() if folder.config.exists() else nullcontext():
+        if not (folder.failure.exists() or folder.result.exists()):
+            _write(folder.failure, record)
 
 
 def _failure(error: Exception, job: str) -> dict[str, Any]:

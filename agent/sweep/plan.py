@@ -1,17 +1,19 @@
 """A sweep, from the process that starts it: its folder, its cores and its summary."""
 
 import json
-import math
 import os
 import secrets
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from ...util.console import say
@@ -37,9 +39,9 @@ class Sweep:
         self._launcher, self._sweeper = config.hydra.launcher, config.hydra.sweeper
         self._searches = "optuna" in self._sweeper._target_
         self._advice = "" if self._searches else " " + _AGAIN.format(self.folder)
-        params = [f"{key}={value}" for key, value in (self._sweeper.get("params") or {}).items()]
-        parsed = OverridesParser.create().parse_overrides([*params, *overrides])
+        parsed = _parse(self._sweeper.get("params"), overrides)
         self._swept = {item.key_or_group: item for item in parsed if item.is_sweep_override()}
+        self._grid = [] if self._searches else _grid(parsed)
         self._typed = {item.key_or_group for item in parsed}
         self._n_threads = config.get("n_threads")
         if "logdir" in self._swept:
@@ -54,6 +56,19 @@ class Sweep:
         if not resume or RunFolder(self.folder).config.exists():
             check_unused(self.folder)
             check_unused(self.folder / "0")  # a search writes nothing of its own until it ends
+        elif (record := self.folder / "multirun.yaml").exists():
+            self._check_numbering(record)
+
+    def _check_numbering(self, record: Path) -> None:
+        """A folder that holds a run must get the same swept values as before."""
+        first = yaml.safe_load(record.read_bytes())["hydra"]
+        before = _grid(_parse(first["sweeper"].get("params"), first["overrides"]["task"]))
+        for number, (old, new) in enumerate(zip(before, self._grid, strict=False)):
+            if old != new and RunFolder(self.folder / str(number)).config.exists():
+                raise UserError(
+                    f"Job {number} of {self.folder} was started with {old}, and would now get "
+                    f"{new}. Add values only at the end of the first list, or use another logdir."
+                )
 
     def run(self, start: Start) -> None:
         ledger = self.folder.absolute() / f".outcomes-{secrets.token_hex(4)}"
@@ -90,11 +105,7 @@ class Sweep:
 
     def _n_parallel(self) -> int:
         """How many jobs will run at once on this machine."""
-        if self._searches:
-            n_jobs = min(self._sweeper.n_jobs, self._sweeper.n_trials)
-        else:
-            grid = [item for item in self._swept.values() if item.is_discrete_sweep()]
-            n_jobs = math.prod(len(list(item.sweep_string_iterator())) for item in grid)
+        n_jobs = len(self._grid) or min(self._sweeper.n_jobs, self._sweeper.n_trials)
         if "joblib" in self._launcher._target_:
             if (asked := self._launcher.n_jobs) <= 0:  # -1 is every core, -2 all but one
                 each = self._n_threads if isinstance(self._n_threads, int) else 1
@@ -145,6 +156,19 @@ class Sweep:
         for folder in (*(file.parent for file in records), *new):
             with suppress(OSError):
                 folder.rmdir()
+
+
+def _parse(params: Any, overrides: Sequence[str]) -> list[Override]:
+    """`params` are the overrides that a config file gives the sweeper."""
+    from_file = [f"{key}={value}" for key, value in (params or {}).items()]
+    return OverridesParser.create().parse_overrides([*from_file, *overrides])
+
+
+def _grid(parsed: list[Override]) -> list[dict[str, str]]:
+    """Each job's swept values, in the order that Hydra numbers the jobs."""
+    last = {item.key_or_group: item for item in parsed}
+    lists = {k: list(v.sweep_string_iterator()) for k, v in last.items() if v.is_discrete_sweep()}
+    return [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
 
 
 def _share_cores(n_parallel: int, stack: ExitStack) -> None:

@@ -12,7 +12,7 @@ from run import run_job
 
 _SIZES = (
     "train.n_responses=32 train.batch_size=32 train.response_length=16 train.update_epochs=4 "
-    "train.n_train_itr=4 train.target_return=null n_episodes=2 train.val_episodes=2 wandb=null"
+    "train.n_train_itr=3 train.target_return=null n_episodes=2 train.val_episodes=2 wandb=null"
 )
 CASES = {
     "example": "",
@@ -21,8 +21,9 @@ CASES = {
     "chat": (
         "model.name=HuggingFaceTB/SmolLM2-135M-Instruct model.train=lora "
         "prompts.path=examples/questions.csv reward.function=examples/brief_answers.py:reward "
-        "train.response_length=24 train.n_responses=16 train.batch_size=8 train.update_epochs=2 "
-        "train.actor_lr=3e-4 train.n_train_itr=10 train.val_episodes=30 n_episodes=60"
+        "train.response_length=20 train.n_responses=16 train.batch_size=8 train.update_epochs=1 "
+        "train.actor_lr=5e-4 train.n_train_itr=8 train.val_freq=8 train.val_episodes=15 "
+        "n_episodes=45"
     ),
 }
 

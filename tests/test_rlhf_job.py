@@ -7,6 +7,7 @@ import torch
 
 import policytune
 from policytune.agent.config.rlhf import PromptsConfig
+from policytune.agent.rlhf.pretrained import write_model
 from policytune.agent.rlhf.prompts import Prompts
 from policytune.util.errors import UserError
 from policytune.util.tracker import Tracker
@@ -153,10 +154,11 @@ def test_samples_and_metrics_are_logged_and_explained(monkeypatch):
 @pytest.mark.parametrize(
     "overrides, expected",
     [
-        ([], (0.95, 2, 2e-4)),
-        (["train.target_return=null", "train.update_epochs=3"], (None, 3, 2e-4)),
+        ([], (0.95, 2, 3e-4)),
+        (["train.target_return=null", "train.update_epochs=3"], (None, 3, 3e-4)),
         (["reward.function=mine.py:reward"], (None, 4, 5e-5)),
-        (["model.train=all"], (None, 4, 5e-5)),
+        (["model.name=other"], (None, 4, 5e-5)),
+        (["model.top_layers=4"], (0.95, 2, 3e-4)),
     ],
 )
 def test_the_examples_settings_stay_with_the_example(overrides, expected):
@@ -190,9 +192,29 @@ def test_a_reward_model_reads_the_text_with_its_own_tokenizer(kind, labels, labe
     assert long[0] == long[1] != long[2], "too long a text keeps its end"
 
 
-def test_a_reward_function_gets_the_columns_that_it_names():
+def test_a_reward_model_with_no_padding_token_reads_a_final_end_token():
+    save_model("judge", "gpt2", "SequenceClassification", num_labels=1)
+    agent = agent_for("reward.function=null", "reward.model=judge")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("judge")
+    scores = agent.judge(agent.prompts.all[:2], [" c d", " <end>"])
+    assert scores[1] == pytest.approx(model(torch.tensor([[7, 0]])).logits.item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["top", "lora"])
+def test_a_half_precision_run_saves_what_it_learned_unrounded(mode):
+    agent = agent_for("model.dtype=bfloat16", f"model.train={mode}")
+    agent.run_iteration()
+    write_model(agent.policy.network, agent.tokenizer, Path("run"))
+    saved = transformers.AutoModelForCausalLM.from_pretrained("run/model")
+    weight = saved.transformer.h[2].mlp.c_fc.weight
+    assert torch.equal(weight, agent.policy.network.model.transformer.h[2].mlp.c_fc.weight)
+    assert (weight != weight.bfloat16()).any()
+
+
+@pytest.mark.parametrize("rest, worth", [("worth", "worth"), ("**columns", "columns['worth']")])
+def test_a_reward_function_gets_the_columns_that_it_names(rest, worth):
     Path("p.csv").write_text("prompt,worth,note\na,1,x\nb,2,x\nc,3,x\nd,4,x")
-    Path("mine.py").write_text("def reward(prompts, responses, worth):\n    return map(int, worth)")
+    Path("mine.py").write_text(f"def reward(prompts, responses, {rest}): return map(int, {worth})")
     agent = agent_for("prompts.path=p.csv", "reward.function=mine.py:reward")
     assert agent.judge(agent.prompts.all, ["", "", "", ""]).tolist() == [1, 2, 3, 4]
 
@@ -229,6 +251,8 @@ MODELS = {
         ("train.response_length=29", "4 tokens and train.response_length=29, .* 32 positions"),
         ("sampler.temperature=0", "sampler.temperature must be above 0"),
         ("train.pretrain_coef=0.5", "needs text"),
+        ("train.pretrain_coef=0 pretrain.path=mine.py", "would do nothing"),
+        ("kl.coef=-1", "kl.coef must be at least 0"),
         ("train.target_return=high", "must be a number"),
         ("prompts.path=absent.txt", "prompts.path=absent.txt is not a file"),
         ("env.name=Hopper-v5", "no simulator"),

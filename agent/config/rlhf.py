@@ -1,6 +1,6 @@
 """The config keys of rlhf."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,15 +10,19 @@ from ...util.errors import UserError
 from ...util.schema import key, parse, section
 from .common import JobConfig
 from .env import EnvConfig
-from .ppo import PPOTrainConfig
 
 _EXAMPLE_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-# What `auto` stands for in a key of `train`: usually, and in the example, which is tuned for a CPU.
-_AUTO = {"target_return": (None, 0.95), "update_epochs": (4, 2), "actor_lr": (5e-5, 2e-4)}
+# Keys that may be `auto`: the type, the range, the usual value, and the example's, tuned for a CPU.
+AUTO_KEYS: dict[str, Any] = {
+    "train.target_return": (float | None, {}, None, 0.95),
+    "train.update_epochs": (int, {"low": 1}, 4, 2),
+    "train.actor_lr": (float, {"above": 0}, 5e-5, 3e-4),
+    "kl.coef": (float, {"low": 0}, 0.1, 0.03),
+}
 
 
 def _auto(name: str, doc: str) -> Any:
-    usual, example = _AUTO[name]
+    *_, usual, example = AUTO_KEYS[name]
     return key("auto", f"{doc} `auto`: {usual or 'null'}, or {example} in the example.")
 
 
@@ -71,7 +75,7 @@ class RewardConfig:
 
 @dataclass
 class KLConfig:
-    coef: float = key(0.1, "Beta at the start: the cost of a nat of KL to the reference.", low=0)
+    coef: Any = _auto("kl.coef", "Beta at the start: the cost of a nat of KL to the reference.")
     target: float | None = key(
         6.0, "The KL per response that beta steers towards; null: beta is fixed.", above=0
     )
@@ -94,10 +98,10 @@ class PretrainMixConfig:
 
 @dataclass
 class RLHFTrainConfig:
-    n_train_itr: int | None = key(40, "Stop after this many iterations.", low=1)
+    n_train_itr: int | None = key(30, "Stop after this many iterations.", low=1)
     max_env_steps: int | None = key(None, "Stop after this many response tokens.", low=1)
     max_seconds: float | None = key(None, "Stop after this long, evaluation included.", above=0)
-    target_return: Any = _auto("target_return", "Stop when `eval/return` reaches this.")
+    target_return: Any = _auto("train.target_return", "Stop when `eval/return` reaches this.")
     val_freq: int = key(5, "Iterations between evaluations.", low=1)
     val_episodes: int = key(128, "Responses that choose `best.pt`.", low=1)
     save_model_freq: int = key(10, "Iterations between saves of `last.pt`.", low=1)
@@ -109,7 +113,7 @@ class RLHFTrainConfig:
     logprob_batch_size: int = key(
         256, "Most response tokens in a forward pass, but one response at least.", low=1
     )
-    update_epochs: Any = _auto("update_epochs", "Passes over each rollout.")
+    update_epochs: Any = _auto("train.update_epochs", "Passes over each rollout.")
     target_kl: float | None = key(None, "Stop the update when `approx_kl` passes this.", above=0)
     gamma: float = key(1.0, "Discount per token.", low=0, high=1)
     gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
@@ -119,7 +123,7 @@ class RLHFTrainConfig:
         None, "The text's share of the loss; null: 0.9 with `pretrain.path`.", low=0, high=1
     )
 
-    actor_lr: Any = _auto("actor_lr", "The policy's first learning rate.")
+    actor_lr: Any = _auto("train.actor_lr", "The policy's first learning rate.")
     critic_lr: float | None = key(None, "The critic's; null: the same.", above=0)
     final_lr_factor: float = key(0.1, "Both fall on a cosine to this share.", low=0, high=1)
     weight_decay: float = key(0.01, "AdamW's weight decay.", low=0)
@@ -154,14 +158,17 @@ class RLHFConfig(JobConfig):
             train.pretrain_coef = 0.9 if self.pretrain.path else 0.0
         if train.pretrain_coef and not self.pretrain.path:
             raise UserError("train.pretrain_coef needs text. Add pretrain.path=FILE.")
-        is_example = self.model == ModelConfig() and self.reward.model == _EXAMPLE_JUDGE
-        given = {name: getattr(train, name) for name in _AUTO}
-        chosen = {
-            k: _AUTO[k][is_example] if value == "auto" else value for k, value in given.items()
-        }
-        checked = parse(PPOTrainConfig, chosen, "train.")  # these keys mean the same there
-        for name in _AUTO:
-            setattr(train, name, getattr(checked, name))
+        if self.pretrain.path and not train.pretrain_coef:
+            raise UserError(
+                "pretrain.path would do nothing with train.pretrain_coef=0. Set that above 0."
+            )
+        is_example = (self.model.name, self.reward.model) == (ModelConfig().name, _EXAMPLE_JUDGE)
+        for name, (kind, rules, *values) in AUTO_KEYS.items():
+            owner, leaf = getattr(self, name.split(".")[0]), name.split(".")[1]
+            value = values[is_example] if getattr(owner, leaf) == "auto" else getattr(owner, leaf)
+            one_key: Any = make_dataclass(leaf, [(leaf, kind, key(None, "", **rules))])
+            checked = parse(one_key, {leaf: value}, name.removesuffix(leaf))
+            setattr(owner, leaf, getattr(checked, leaf))
         if self.kl.target is not None and train.n_responses >= 5 * self.kl.horizon:
             raise UserError(
                 f"kl.horizon={self.kl.horizon} is so short that beta could turn negative. "

@@ -35,8 +35,7 @@ class ModelJudge:
         # RoBERTa and its kin keep two positions for themselves.
         self.limit = min(tokenizer.model_max_length, n_positions(self.model) - 2, 2**31)
         config = self.model.config
-        if config.pad_token_id is None:  # a decoder reads the last token that is not this one
-            config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
+        self._has_pad = config.pad_token_id is not None
         labels = {str(name): index for index, name in config.id2label.items()}
         if cfg.label not in labels and (cfg.label is not None or len(labels) > 2):
             raise UserError(
@@ -52,6 +51,9 @@ class ModelJudge:
         for rows in torch.tensor([len(text) for text in texts]).argsort().split(self.size):
             tokens = pad_sequence([texts[row] for row in rows], True, -1).to(self.model.device)
             real = tokens >= 0
+            if not self._has_pad:  # a decoder reads the last token that is not this one
+                last = {int(texts[row][-1]) for row in rows}
+                config.pad_token_id = min(set(range(len(last) + 1)) - last)
             logits = self.model(
                 input_ids=tokens.where(real, config.pad_token_id), attention_mask=real.long()
             ).logits.float()
@@ -79,7 +81,9 @@ class FunctionJudge:
         self.name, self.function = f"reward.function={name}", _import_function(name)
         signature = inspect.signature(self.function)
         columns = {column for prompt in prompts for column in prompt.record}
-        self.columns = [column for column in [*signature.parameters][2:] if column in columns]
+        names = list(signature.parameters)
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+        self.columns = sorted(columns - set(names[:2]) if takes_all else columns & set(names[2:]))
         try:
             signature.bind([], [], **dict.fromkeys(self.columns))
         except TypeError as error:

@@ -1,8 +1,10 @@
 """The rlhf job: sample responses, judge them, and run the one PPO update on their tokens."""
 
+import json
 import math
 import os
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -17,7 +19,7 @@ from ...util.optimizer import AdamW, restore_moments
 from ...util.scheduler import Schedule, half_cosine
 from ...util.seeding import generator, restore_generator
 from ...util.stopwatch import Stopwatch
-from ..config.rlhf import RLHFConfig
+from ..config.rlhf import AUTO_KEYS, RLHFConfig
 from ..eval.score import Score, make_score
 from ..train_agent import Metrics, TrainAgent
 from .judge import FunctionJudge, Judge, ModelJudge
@@ -96,6 +98,7 @@ class TrainRLHFAgent(TrainAgent):
         prompts = self.prompts
         sizes = ", ".join(f"{len(members):,} {name}" for name, members in prompts.sets.items())
         say(f"prompts: {sizes}")
+        say(" ".join(f"{name}={json.dumps(attrgetter(name)(self.cfg))}" for name in AUTO_KEYS))
         if prompts.n_cut:
             warn(
                 f"{prompts.n_cut:,} of {len(prompts.all):,} prompts were cut to their last "

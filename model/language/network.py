@@ -163,9 +163,9 @@ class LanguageNetwork(nn.Module):
         return self._peft[0] if self._peft else None
 
     def to_plain(self) -> Any:
-        """The bare model, with LoRA merged in and one precision. Training ends here."""
-        model = self._peft.pop().merge_and_unload() if self._peft else self.model
-        return model.to(torch.bfloat16) if self._half else model
+        """The bare model, in float32 and with LoRA merged in. Training ends here."""
+        self.model.float()  # half precision would round away what was learned
+        return self._peft.pop().merge_and_unload() if self._peft else self.model
 
 
 def _layers(model: Any) -> nn.ModuleList:

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -75,9 +76,10 @@ def whole_rows(rows):
 def start_cli(*arguments, prefix=()):
     """A job in the background, in a session of its own, as a terminal or Slurm would start it."""
     command = [*prefix, sys.executable, str(ROOT / "script" / "run.py"), *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
-    )
+    # Or it would share the wandb process of an earlier test.
+    env = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env=env, start_new_session=True, **output)
 
 
 def wait_until(condition, process=None, seconds=120):

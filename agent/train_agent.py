@@ -1,5 +1,6 @@
 """The loop that every training job runs: iterate, evaluate, log, save."""
 
+import math
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -27,7 +28,7 @@ _MOST_BAD_ITERATIONS = 5
 
 
 class TrainAgent(Job):
-    """A subclass sets `policy`, and gives `run_iteration`, `progress` and `finish`."""
+    """A subclass sets `policy`, and gives `run_iteration` and `finish`."""
 
     cfg: Any
     policy: Policy  # the one that is evaluated and saved
@@ -86,7 +87,12 @@ class TrainAgent(Job):
 
     def progress(self) -> float:
         """The share of the budget used. The run ends at 1."""
-        raise NotImplementedError
+        return self._progress_after(self.itr)
+
+    def _progress_after(self, iterations: int) -> float:
+        train = self.cfg.train
+        by_steps = self.env_steps / (train.max_env_steps or math.inf)
+        return max(iterations / (train.n_train_itr or math.inf), by_steps, self.time_used)
 
     def reached_target(self) -> bool:
         return False

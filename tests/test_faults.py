@@ -1,6 +1,8 @@
+import io
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from policytune import UserError
 from policytune.agent.config.env import EnvConfig
 from policytune.agent.env.base import View
 from policytune.agent.env.vector import make_vector_env
+from policytune.util.console import say
 from policytune.util.errors import RunError
 
 from .faulty_envs import faulty
@@ -146,6 +149,12 @@ def test_the_death_of_wandb_does_not_end_the_run():
     said = process.communicate(timeout=120)[0]
     assert process.returncode == 0 and "warning: wandb" in said and "Traceback" not in said
     assert n_rows("run") == 150 and Path("run/result.json").exists()
+
+
+def test_text_that_the_console_lacks_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+    say("caf\u00e9")
+    assert written.getvalue() == b"caf\\xe9\n"
 
 
 def test_a_closed_stdout_does_not_end_the_run():

@@ -19,6 +19,8 @@ def warn(message: str) -> None:
 
 
 def _write(message: str, stream: TextIO) -> None:
+    if encoding := stream.encoding:  # a console may lack the characters of a user's text
+        message = message.encode(encoding, "backslashreplace").decode(encoding)
     try:
         tqdm.write(message, file=stream)
         stream.flush()

@@ -1,7 +1,6 @@
 """The finetune and ppo jobs: PPO from a pretrained policy, or from scratch."""
 
 import copy
-import math
 from collections import deque
 from collections.abc import Iterable
 from contextlib import closing
@@ -221,14 +220,6 @@ class TrainPPOAgent(TrainAgent):
             "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
             "clip_range": self.objective.clip_ranges[-1].item(),
         }
-
-    def progress(self) -> float:
-        return self._progress_after(self.itr)
-
-    def _progress_after(self, iterations: int) -> float:
-        train = self.cfg.train
-        by_steps = self.env_steps / (train.max_env_steps or math.inf)
-        return max(iterations / (train.n_train_itr or math.inf), by_steps, self.time_used)
 
     def reached_target(self) -> bool:
         assert self.last_score is not None

@@ -1,7 +1,6 @@
 """The rlhf job: sample responses, judge them, and run the one PPO update on their tokens."""
 
 import json
-import math
 import os
 from collections.abc import Sequence
 from operator import attrgetter
@@ -210,14 +209,6 @@ class TrainRLHFAgent(TrainAgent):
         keep_samples(path, self.n_samples)
         write_samples(path, self._samples, self.tracker)
         self.n_samples += len(self._samples)
-
-    def progress(self) -> float:
-        return self._progress_after(self.itr)
-
-    def _progress_after(self, iterations: int) -> float:
-        train = self.cfg.train
-        by_steps = self.env_steps / (train.max_env_steps or math.inf)
-        return max(iterations / (train.n_train_itr or math.inf), by_steps, self.time_used)
 
     def reached_target(self) -> bool:
         assert self.last_score is not None

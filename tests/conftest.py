@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -6,7 +7,7 @@ from hypothesis import settings
 import policytune
 from examples import obstacle
 
-from .helpers import OBSTACLE, ROOT, SMALL
+from .helpers import OBSTACLE, ROOT, SMALL, STARTED
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
 os.environ["PYTHONPATH"] = str(ROOT)
@@ -18,6 +19,16 @@ settings.load_profile("quick")
 def in_scratch_folder(tmp_path, monkeypatch):
     """Default logdirs land here."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_job_is_left_running():
+    """A test that fails halfway may have started one that has no end."""
+    yield
+    while STARTED:
+        if (process := STARTED.pop()).poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,8 @@ FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the shared data folder")
 
+STARTED = []  # by `start_cli`, in the current test
+
 OBSTACLE = ["task=gym", "env.name=examples.obstacle:Obstacle-v0", "env.success_key=success"]
 SMALL = ["wandb=null", "device=cpu", "n_threads=1", "n_episodes=4", "train.val_episodes=4"]
 SHORT = [*SMALL, "env.n_envs=4", "train.n_steps=16", "train.n_train_itr=2", "critic.width=32"]
@@ -79,7 +81,8 @@ def start_cli(*arguments, prefix=()):
     # Or it would share the wandb process of an earlier test.
     env = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, env=env, start_new_session=True, **output)
+    STARTED.append(subprocess.Popen(command, env=env, start_new_session=True, **output))
+    return STARTED[-1]
 
 
 def wait_until(condition, process=None, seconds=120):

@@ -22,7 +22,7 @@ CASES = {
         "model.name=HuggingFaceTB/SmolLM2-135M-Instruct model.train=lora "
         "prompts.path=examples/questions.csv reward.function=examples/brief_answers.py:reward "
         "train.response_length=20 train.n_responses=16 train.batch_size=8 train.update_epochs=1 "
-        "train.actor_lr=5e-4 train.n_train_itr=8 train.val_freq=8 train.val_episodes=15 "
+        "train.actor_lr=5e-4 train.n_train_itr=24 train.val_freq=8 train.val_episodes=15 "
         "n_episodes=45"
     ),
 }

@@ -76,12 +76,12 @@ def whole_rows(rows):
 
 
 def start_cli(*arguments, prefix=()):
-    """A job in the background, in a session of its own, as a terminal or Slurm would start it."""
+    """A job in the background, in a process group of its own, as a terminal would start it."""
     command = [*prefix, sys.executable, str(ROOT / "script" / "run.py"), *map(str, arguments)]
     # Or it would share the wandb process of an earlier test.
     env = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    STARTED.append(subprocess.Popen(command, env=env, start_new_session=True, **output))
+    STARTED.append(subprocess.Popen(command, env=env, process_group=0, **output))
     return STARTED[-1]
 
 

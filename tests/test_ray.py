@@ -97,7 +97,7 @@ def test_a_hung_worker_is_replaced_and_nothing_outlives_a_kill(tmp_path):
     wait_until(lambda: not marker.exists(), job)
     family = psutil.Process(job.pid).children(recursive=True)
     job.kill()
-    wait_until(lambda: not alive(family), seconds=30)
+    wait_until(lambda: not alive(family), seconds=15)
     assert "sent nothing in ray.worker_timeout=3 s" in job.communicate()[0]
 
 

@@ -5,10 +5,12 @@ import os
 import secrets
 import signal
 import site
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,13 @@ _IMPATIENT = {
     "RAY_py_gcs_connect_timeout_s": "5",
     "RAY_NUM_REDIS_GET_RETRIES": "2",
 }
+_WATCH = """
+import contextlib, signal, sys
+sys.stdin.read()  # returns when the parent dies
+for handle in sys.argv[1:]:
+    with contextlib.suppress(OSError):
+        signal.pidfd_send_signal(int(handle), signal.SIGKILL)
+"""
 _LONGEST_TEMP_FOLDER = 20  # Ray's socket paths add some 80 bytes, and the limit is 107
 
 
@@ -52,6 +61,7 @@ def connected(cfg: RayConfig) -> Iterator[Any]:
                 home = Path(stack.enter_context(folder))
                 stack.callback(ray.shutdown)
                 _start_private(ray, home, cfg.n_workers)
+                stack.enter_context(_watchdog())
             else:
                 stack.callback(ray.shutdown)
                 _join(ray, cfg.address)
@@ -80,6 +90,28 @@ def _start_private(ray: Any, home: Path, n_workers: int) -> None:
             _node_ip_address="127.0.0.1",
             _temp_dir=str(home),
         )
+
+
+@contextmanager
+def _watchdog() -> Iterator[None]:
+    """If this process is killed, Ray's two agents linger unless another ends them."""
+    import psutil  # Ray carries its own copy
+
+    handles = []  # unlike process ids, these can never come to mean another process
+    for child in psutil.Process().children(recursive=True):
+        with suppress(OSError, AttributeError, psutil.Error):
+            if (parent := child.parent()) and parent.name() == "raylet":
+                handles.append(os.pidfd_open(child.pid))
+    command = [sys.executable, "-I", "-c", _WATCH, *map(str, handles)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, pass_fds=handles, process_group=0
+    ) as watcher:
+        for handle in handles:
+            os.close(handle)
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def _join(ray: Any, address: str) -> None:

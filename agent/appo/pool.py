@@ -104,7 +104,7 @@ class WorkerPool:
         except self._ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, UserError):
                 raise UserError(f"In a worker: {error.cause}") from None
-            return self._replace(index, f"It raised an error:\n{error.traceback_str.rstrip()}")
+            return self._replace(index, f"It raised an error:\n{str(error).rstrip()}")
         except self._ray.exceptions.RayError as error:
             return self._replace(index, f"It died: {first_line(error)}.")
         if not slot.is_up:

@@ -27,7 +27,7 @@ def check_resumable(folder: RunFolder) -> None:
 
 def finished_result(job: Job) -> dict[str, Any]:
     """The answer of a run that has nothing left to do, unless it is asked another question."""
-    changed = changes(job.folder.read_config(), job.cfg)
+    changed = changes(job.folder.read_config(), job.asked)
     if asked := {name: pair for name, pair in changed.items() if not is_incidental(name)}:
         raise UserError(
             f"{job.folder.path} has finished, so {describe_changes(asked)} would do nothing. "
@@ -59,7 +59,7 @@ def reopen_folder(job: Job, itr: int) -> dict[str, Any]:
     history = record.get("changes", [])
     if itr:
         say(f"Resuming after iteration {itr}.")
-    if changed := changes(record, job.cfg):
+    if changed := changes(record, job.asked):
         say(f"Changed: {describe_changes(changed)}.")
         history.append({"after_itr": itr, **changed})
     job.folder.rewind(itr)

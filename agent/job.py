@@ -27,7 +27,7 @@ class Job:
     """The constructor checks the input and writes nothing. `run` does the work."""
 
     def __init__(self, cfg: JobConfig) -> None:
-        self.cfg = cfg
+        self.cfg = self.asked = cfg  # a job may settle `auto` keys in a copy of its own
         self.folder = RunFolder(Path(cfg.logdir))
         self.device = _device(cfg.device)
         self.n_cores = cfg.n_threads or usable_cores()
@@ -55,7 +55,7 @@ class Job:
         return self.folder.create(self.config_record())
 
     def config_record(self) -> dict[str, Any]:
-        config = asdict(self.cfg)
+        config = asdict(self.asked)
         chosen = {"device": str(self.device), "n_threads": self.n_cores, "kernel": self.kernel}
         automatic = [name for name in chosen if config[name] in ("auto", None)]
         return {**config, **chosen, "automatic": automatic}

@@ -40,7 +40,7 @@ class TrainAgent(Job):
         super().__init__(cfg)
         self.itr = 0
         self.env_steps = 0
-        self.train_seconds = 0.0  # leaves out evaluation
+        self.train_seconds = 0.0  # leaves out evaluation that does not steer training
         self._eval_seconds, self._bad_iterations = 0.0, 0
         self._evaluated = False  # in the last iteration
         self._loop_began: float | None = None
@@ -66,6 +66,11 @@ class TrainAgent(Job):
     def stop_requested(self) -> bool:
         """A signal has asked the run to end. A long iteration may cut itself short."""
         return self._stop.signal is not None
+
+    @property
+    def evaluation_steers(self) -> bool:
+        """Whether training depends on the scores, so that their time is training time."""
+        return False
 
     def start(self) -> None:
         """Open simulators and check them, before anything is written."""
@@ -146,7 +151,7 @@ class TrainAgent(Job):
                 self._run_id = config["run_id"]
                 self._open_tracker(config)
                 result = self._train()
-            self._heed_signal(self.to_resume)  # a sweep, or a next stage, must not go on
+            self._heed_signal()  # a sweep, or a next stage, must not go on
             return result
 
     def _train(self) -> dict[str, Any]:
@@ -173,28 +178,36 @@ class TrainAgent(Job):
             while not done:
                 metrics = self.run_iteration()
                 self.itr += 1
-                self.train_seconds = time.perf_counter() - self._loop_began - self._eval_seconds
                 done = self.progress() >= 1
                 self._evaluated = self.can_score and (done or self.itr % val_freq == 0)
                 if self._evaluated:
-                    paused = time.perf_counter()
-                    metrics |= self.evaluate()
+                    metrics |= self._timed_evaluation()
                     done = done or self.reached_target()
-                    self._eval_seconds += time.perf_counter() - paused
+                self.train_seconds = time.perf_counter() - self._loop_began - self._eval_seconds
                 stopping = self.stop_requested and not done
                 counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
                 row = {"itr": self.itr, **counters, **metrics}
-                self._record(row, save=done or stopping or self.itr % save_freq == 0)
+                # A score that steered must not be met again by a run resumed from before it.
+                steered = self._evaluated and self.evaluation_steers
+                self._record(row, save=done or stopping or steered or self.itr % save_freq == 0)
                 bar.show(
                     1.0 if done else self.progress(), self._status(row), self._evaluated or done
                 )
                 if stopping:
-                    self._heed_signal(self.to_resume)
+                    self._heed_signal()
                 self._check_gradients(row)
 
-    def _heed_signal(self, advice: str) -> None:
+    def _timed_evaluation(self) -> Metrics:
+        began = time.perf_counter()
+        metrics = self.evaluate()
+        seconds = time.perf_counter() - began
+        if not self.evaluation_steers:
+            self._eval_seconds += seconds
+        return metrics | {"time/evaluation": seconds}
+
+    def _heed_signal(self) -> None:
         if (heard := self._stop.signal) is not None:
-            raise Stopped(f"Stopped by {heard.name}, and saved. {advice}", heard)
+            raise Stopped(f"Stopped by {heard.name}, and saved. {self.to_resume}", heard)
 
     def _check_gradients(self, row: Metrics) -> None:
         self._bad_iterations = self._bad_iterations + 1 if row.get("skipped_steps") else 0

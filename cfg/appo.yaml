@@ -9,8 +9,6 @@ defaults:
   - optional start: scratch  # with base_policy_path, it becomes that policy's kind
   - optional tuning/appo_pair: ${start}_${policy}
   - optional tuning/finetune_policy: ${start}
-  - optional tuning/finetune_task: ${task}
-  - optional tuning/finetune_pair: ${task}_${start}
   - experiment: null
   - override hydra/job_logging: none
 

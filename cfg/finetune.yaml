@@ -7,8 +7,6 @@ defaults:
   - network: null
   - objective: clip
   - optional tuning/finetune_policy: ${policy}
-  - optional tuning/finetune_task: ${task}
-  - optional tuning/finetune_pair: ${task}_${policy}
   - experiment: null
   - override hydra/job_logging: none
 

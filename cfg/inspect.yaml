@@ -8,8 +8,6 @@ defaults:
   - objective: clip
   # A checkpoint is tried with the settings that finetune would use.
   - optional tuning/finetune_policy: ${policy}
-  - optional tuning/finetune_task: ${task}
-  - optional tuning/finetune_pair: ${task}_${policy}
   - override hydra/job_logging: none
 
 _target_: policytune.agent.inspect.inspect_job.InspectJob

@@ -27,6 +27,8 @@ env:
 train:
   n_train_itr: 500
   n_steps: 256
+  gamma: 0.99
+  n_critic_warmup_itr: 0
   update_epochs: 10
   batch_size: 128
   actor_lr: 3e-4
@@ -35,6 +37,8 @@ train:
   adam_eps: 1e-5
   target_kl: 0.1
   val_freq: 10
+  val_episodes: 32
+  guard: false  # a young policy has little to lose, and dips as it learns
 
 hydra:
   help:

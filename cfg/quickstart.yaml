@@ -9,8 +9,6 @@ defaults:
   - optional tuning/pretrain_task: ${task}
   - optional tuning/pretrain_pair: ${task}_${policy}
   - optional tuning/finetune_policy: ${policy}
-  - optional tuning/finetune_task: ${task}
-  - optional tuning/finetune_pair: ${task}_${policy}
   - experiment: null
   - override hydra/job_logging: none
 

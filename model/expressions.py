@@ -50,6 +50,11 @@ class Transform(NamedTuple):
         """The observation keys that it reads."""
         return [part.key for part in (self.part, self.origin) if part and part.key != ACTION]
 
+    def names(self, shapes: Mapping[str, list[int]]) -> list[str]:
+        """Each of its numbers, by the one it mainly comes from."""
+        indices = range(math.prod(shapes[self.part.key]))[self.part.span]
+        return [f"{self.part.key}[{index}]" for index in indices]
+
 
 def parse_part(text: object, asked_by: str) -> Part:
     pattern = r"([^\[\]()]+?)(?:\[(?:(-?\d{1,9})|(-?\d{1,9})?:(-?\d{1,9})?)\])?"

@@ -1,11 +1,12 @@
 """The config keys of policies, networks and critics. Imports no torch, to fail fast."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..util.errors import UserError, suggest
 from ..util.imports import import_class
-from ..util.schema import key, section
+from ..util.schema import AUTO, key, section
 
 Activation = Literal["relu", "mish", "tanh", "silu", "gelu", "elu"]
 
@@ -35,6 +36,10 @@ class PolicySettings:
         """Whether an entropy bonus has a gradient."""
         return True
 
+    def noise_levels(self, levels: Sequence[float]) -> list[float]:
+        """Those of the rising `levels` that `noise_std` may take, with the other keys as set."""
+        return list(levels)
+
     def check(self, prefix: str) -> None:
         if self.executed > self.horizon_steps:
             raise UserError(
@@ -56,7 +61,7 @@ class DiffusionSettings(PolicySettings):
     ft_denoising_steps: int | None = key(
         None, "Last steps that PPO trains (K); null: 10, or all if fewer.", low=1
     )
-    noise_std: float = key(0.1, "The noise floor: least spread of a step in training.", above=0)
+    noise_std: float = key(0.1, "The noise floor: least spread of a step in training.", above=0, auto=True)
     final_noise_std: float | None = key(
         None, "Move the floor linearly to this over the run.", above=0
     )
@@ -102,7 +107,7 @@ class FlowSettings(PolicySettings):
     denoises: ClassVar[bool] = True
 
     flow_steps: int = key(4, "Euler steps per action.", low=1, high=4)
-    noise_std: float = key(0.1, "Noise added after each step in training.", above=0)
+    noise_std: float = key(0.1, "Noise added after each step in training.", above=0, auto=True)
     learn_noise: bool = key(False, "Learn that noise per state and step, from `noise_std`.")
     min_noise_std: float = key(0.01, "Lower bound of learned noise.", above=0)
     max_noise_std: float = key(0.3, "Upper bound of learned noise.", above=0)
@@ -111,13 +116,22 @@ class FlowSettings(PolicySettings):
     def entropy_learns(self) -> bool:
         return self.learn_noise
 
+    def noise_levels(self, levels: Sequence[float]) -> list[float]:
+        return _learnable(levels, self) if self.learn_noise else list(levels)
+
     def check(self, prefix: str) -> None:
         super().check(prefix)
-        if self.learn_noise and not self.min_noise_std < self.noise_std < self.max_noise_std:
+        noise = self.noise_levels([])[:1] if self.noise_std == AUTO else [self.noise_std]
+        if self.learn_noise and not self.min_noise_std < noise[0] < self.max_noise_std:
             raise UserError(
                 f"{prefix}noise_std={self.noise_std} must lie between {prefix}min_noise_std="
                 f"{self.min_noise_std} and {prefix}max_noise_std={self.max_noise_std}."
             )
+
+
+def _learnable(levels: Sequence[float], bounds: Any) -> list[float]:
+    low, high = bounds.min_noise_std, bounds.max_noise_std
+    return [level for level in levels if low < level < high] or [(low + high) / 2]
 
 
 # Demonstrations with a constant action would otherwise drive a deviation to zero.
@@ -130,7 +144,7 @@ class GaussianSettings(PolicySettings):
     covariance: Literal["learned", "fixed", "state", "full"] = key(
         "learned", "Diagonal and learned, fixed, a function of the state, or full.", fixed=True
     )
-    noise_std: float | None = key(None, f"{_START_STD} 1 (0.2 if fixed).", low=MIN_STD)
+    noise_std: float | None = key(None, f"{_START_STD} 1 (0.2 if fixed).", low=MIN_STD, auto=True)
 
     @property
     def entropy_learns(self) -> bool:
@@ -139,7 +153,7 @@ class GaussianSettings(PolicySettings):
 
 @dataclass
 class BoundedGaussianSettings(PolicySettings):
-    noise_std: float | None = key(None, f"{_START_STD} 0.1.", above=0)
+    noise_std: float | None = key(None, f"{_START_STD} 0.1.", above=0, auto=True)
     learn_noise: bool = key(False, "Learn a deviation per action dimension, from `noise_std`.")
     state_noise: bool = key(False, "Learn it as a function of the state instead.", fixed=True)
     min_noise_std: float = key(0.01, "Lower bound of learned noise.", above=0)
@@ -150,14 +164,20 @@ class BoundedGaussianSettings(PolicySettings):
     def entropy_learns(self) -> bool:
         return self.learn_noise
 
+    def noise_levels(self, levels: Sequence[float]) -> list[float]:
+        if self.state_noise:
+            return []
+        return _learnable(levels, self) if self.learn_noise else list(levels)
+
     def check(self, prefix: str) -> None:
         super().check(prefix)
-        if self.state_noise and (self.noise_std or not self.learn_noise):
+        noise = None if self.noise_std == AUTO else self.noise_std
+        if self.state_noise and (noise or not self.learn_noise):
             raise UserError(
                 f"{prefix}state_noise needs {prefix}learn_noise=true and {prefix}noise_std=null."
             )
         low, high = self.min_noise_std, self.max_noise_std
-        if self.learn_noise and not low <= (self.noise_std or low) <= high:
+        if self.learn_noise and not low <= (noise or low) <= high:
             raise UserError(
                 f"{prefix}noise_std={self.noise_std} must lie between {prefix}min_noise_std="
                 f"{low} and {prefix}max_noise_std={high}."
@@ -169,7 +189,7 @@ class MixtureSettings(PolicySettings):
     has_kl: ClassVar[bool] = False
 
     n_modes: int = key(5, "Gaussian components.", low=1, fixed=True)
-    noise_std: float | None = key(None, f"{_START_STD} 0.25.", low=MIN_STD)
+    noise_std: float | None = key(None, f"{_START_STD} 0.25.", low=MIN_STD, auto=True)
 
     @property
     def entropy_learns(self) -> bool:

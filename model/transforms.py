@@ -1,7 +1,5 @@
 """A policy's own view of the task: angles as sines, positions and actions as differences."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -19,7 +17,7 @@ class Transforms:
         shapes = {name: shape for name, shape in spaces.obs.items() if name not in spaces.images}
         self._features: list[Transform] = []
         self._origins: dict[int, tuple[Part, int]] = {}  # by first action dimension, with its size
-        self._action_dim, self.n_state = spaces.action_dim, 0
+        self._action_dim = spaces.action_dim
         self.relative = [False] * spaces.action_dim  # per action dimension
         for text in spaces.transforms:
             transform, asked_by = parse_transform(text), f"The transform {text!r}"
@@ -29,7 +27,6 @@ class Transforms:
                 raise UserError(f"{asked_by} takes {other} numbers from {size}. Make them match.")
             if part.key != ACTION:
                 self._features.append(transform)
-                self.n_state += size
                 continue
             if spaces.n_choices is not None or any(self.relative[part.span]):
                 raise UserError(f"{asked_by} names actions that are discrete, or relative already.")
@@ -39,7 +36,10 @@ class Transforms:
         used = {name for transform in self._features for name in transform.keys}
         whole = [name for name in shapes if name not in used]
         self._features[:0] = [Transform(None, Part(name), None) for name in whole]
-        self.n_state += sum(math.prod(shapes[name]) for name in whole)
+        self.names = [  # of each number that `state` gives
+            name for feature in self._features for name in feature.names(shapes)
+        ]
+        self.n_state = len(self.names)
 
     def state(self, obs: dict[str, Tensor]) -> Tensor:
         """Raw observations [B, To, ...] -> [B, To, n_state], each step by itself."""

@@ -228,7 +228,9 @@ def test_pusht_moves_as_the_library_does_and_returns_the_best_reward():
                 action = (state[2:4] + rng.normal(0, 60, 2)).clip(0, 512).astype(np.float32)
                 state, reward, *_, info = env.env.step(action)
                 their_state, their_reward, *_, their_info = theirs.step(action)
-                assert (state == their_state).all() and info["coverage"] == their_info["coverage"]
+                assert (state == their_state).all()
+                # The library adds up the block's parts in the order of a set.
+                assert info["coverage"] == pytest.approx(their_info["coverage"], abs=1e-12)
                 total, rewards = total + reward, [*rewards, their_reward]
             assert total == pytest.approx(max(rewards))
             scores.append((total, rewards[-1]))

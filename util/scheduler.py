@@ -14,6 +14,7 @@ class Schedule:
         self.optimizer = optimizer
         self.steps = 0
         self.progress = 0.0
+        self.scale = 1.0
         self._apply()
 
     def get_lr(self) -> float:
@@ -25,6 +26,11 @@ class Schedule:
         self.progress = progress
         self._apply()
 
+    def rescale(self, scale: float) -> None:
+        """From now on, multiply the schedule's rates by `scale`."""
+        self.scale = scale
+        self._apply()
+
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, "progress": self.progress}
 
@@ -34,7 +40,7 @@ class Schedule:
 
     def _apply(self) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = self.get_lr()
+            group["lr"] = self.get_lr() * self.scale
 
 
 class CosineAnnealingWarmupRestarts(Schedule):

@@ -12,6 +12,8 @@ from .errors import UserError, suggest
 
 T = TypeVar("T")
 
+AUTO: Any = "auto"
+
 _NOUNS = {
     bool: "true or false",
     int: "a whole number",
@@ -30,9 +32,14 @@ def key(
     above: float | None = None,
     high: float | None = None,
     fixed: bool = False,
+    auto: bool = False,
 ) -> Any:
-    """A config key. `fixed` marks one that trained weights depend on."""
+    """A config key. `fixed` marks one that trained weights depend on.
+
+    An `auto` key may also hold AUTO, until the job that reads it puts a number in its place.
+    """
     rules = {"doc": doc, "low": low, "above": above, "high": high, "fixed": fixed}
+    rules["auto"] = auto or default == AUTO
     return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=rules)
 
 
@@ -68,7 +75,7 @@ def parse(schema: type[T], raw: Any, prefix: str = "") -> T:
 def _convert(hint: Any, value: Any, name: str, rules: Mapping[str, Any]) -> Any:
     if typing.get_origin(hint) in (types.UnionType, typing.Union):  # always `X | None`
         return None if value is None else _convert(typing.get_args(hint)[0], value, name, rules)
-    if hint is Any:
+    if hint is Any or (value == AUTO and rules.get("auto")):
         return value
     if dataclasses.is_dataclass(hint):
         return parse(typing.cast(type, hint), value, name + ".")
@@ -79,7 +86,8 @@ def _convert(hint: Any, value: Any, name: str, rules: Mapping[str, Any]) -> Any:
         return value
     value = _widen(kind, value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        raise UserError(f"{name} must be {_NOUNS[kind]}, but is {value!r}.")
+        allowed = _NOUNS[kind] + (" or auto" if rules.get("auto") and kind is not str else "")
+        raise UserError(f"{name} must be {allowed}, but is {value!r}.")
     if kind is list:
         return [_convert(args[0], item, f"Each item of {name}", rules) for item in value]
     if kind in (int, float):

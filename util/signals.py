@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 # Slurm ends a job with SIGTERM, and warns of it with whichever user signal was asked for.
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -20,7 +20,7 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """A second Ctrl-C does not wait. Only the main thread can hear signals."""
-        heard = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        heard = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
         earlier = {number: signal.signal(number, self._hear) for number in heard}
         try:
             yield
@@ -39,7 +39,7 @@ def follow_parent() -> None:
 
     Slurm signals every process of a job, and the parent needs its workers until it has saved.
     """
-    for number in _SIGNALS:
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, not passed on to children
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ...model.policy.base import Policy
 from ...model.policy.build import pack_policy
 from ...util.kl_controller import PeriodicKLController
 from ...util.reward_scaling import RunningRewardScaler
@@ -46,10 +47,11 @@ class Experience(NamedTuple):
 class TrainAPPOAgent(TrainPPOAgent):
     cfg: APPOConfig
     collector: WorkerPool
+    on_policy = False
 
     def __init__(self, cfg: APPOConfig) -> None:
         super().__init__(cfg)
-        self.label, train = "appo", cfg.train
+        self.label, cfg, train = "appo", self.cfg, self.cfg.train
         # The update reads copies of its settings, in which APPO's own keys take effect.
         self.update.cfg = replace(train, vf_coef=train.vf_coef * train.use_critic)
         self.objective.cfg = replace(cfg.objective, kl_penalty=train.use_kl_loss, kl_cutoff_coef=0)
@@ -178,8 +180,17 @@ class TrainAPPOAgent(TrainPPOAgent):
             )
         if train.lr_schedule:
             lr = piecewise_linear(train.lr_schedule, self.env_steps)
-            self.actor_optimizer.param_groups[0]["lr"] = lr
+            self.actor_optimizer.param_groups[0]["lr"] = lr * self.tuner.caution
             self.critic_optimizer.param_groups[0]["lr"] = lr * train.critic_lr / train.actor_lr
+
+    def roll_back(self) -> None:
+        super().roll_back()
+        self.target.refresh()
+        self.n_updates += 1  # workers take only weights of a new version
+        self._broadcast()
+
+    def _policies(self) -> list[Policy]:
+        return [*super()._policies(), self.target.policy]
 
     def _anneal(self, progress: float) -> None:
         super()._anneal(progress)

@@ -7,10 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...model import normal
 from ...model.policy.base import Policy
-from ...model.policy.bounded import BoundedGaussianPolicy
-from ...model.policy.diffusion import DiffusionPolicy
 from ..finetune.rollout import Rollout
 
 
@@ -33,17 +30,6 @@ def changing_tensors(policy: Policy) -> list[Tensor]:
     """What training moves. The frozen rest reaches a worker once, when it starts."""
     trained = [parameter.detach() for parameter in policy.parameters() if parameter.requires_grad]
     return [*trained, *policy.encoder.scaler.buffers()]
-
-
-def chain_log_prob(policy: Policy, trace: Tensor, log_prob: Tensor, params: Tensor) -> Tensor:
-    """[B]: the true log-probability of all of a row's decisions."""
-    if isinstance(policy, DiffusionPolicy):  # its `log_prob` is a clamped mean
-        return policy.log_densities(trace, params).sum((1, 2, 3))
-    if isinstance(policy, BoundedGaussianPolicy):  # so is its
-        return normal.log_prob(trace, *params[:, 0].unbind(1))[:, : policy.settings.executed].sum(
-            (1, 2)
-        )
-    return log_prob.sum(1)
 
 
 def as_arrays(rollout: Rollout) -> Rollout:
@@ -71,6 +57,11 @@ def join(fragments: Sequence[Fragment], device: torch.device) -> Rollout:
     def column(name: str) -> list[Any]:
         return [getattr(part, name) for part in parts]
 
+    def stacked(each: list[Any], every: int = 1) -> dict[str, Tensor]:
+        return {
+            name: tensor(np.concatenate([obs[name][::every] for obs in each])) for name in each[0]
+        }
+
     cut_rows = [
         (cut // n_envs * len(parts) + index) * n_envs + cut % n_envs
         for index, cut in enumerate(column("cut_rows"))
@@ -86,10 +77,8 @@ def join(fragments: Sequence[Fragment], device: torch.device) -> Rollout:
         ended=np.hstack(column("ended")),
         void=np.hstack(column("void")),
         cut_rows=np.concatenate(cut_rows),
-        cut_obs={
-            name: tensor(np.concatenate([obs[name] for obs in column("cut_obs")]))
-            for name in first.cut_obs
-        },
+        cut_obs=stacked(column("cut_obs")),
+        glimpses=stacked(column("glimpses"), every=len(parts)),
         env_steps=sum(column("env_steps")),
         episodes=[episode for episodes in column("episodes") for episode in episodes],
     )

@@ -9,7 +9,6 @@ from torch import Tensor
 from ...model.policy.base import Policy
 from ..finetune.minibatch import all_picks
 from ..finetune.rollout import Rollout
-from .fragment import chain_log_prob
 
 
 class Judgement(NamedTuple):
@@ -41,7 +40,7 @@ class TargetNetwork:
         log_prob, _, params = (
             torch.cat(column).unflatten(0, (-1, n_decisions)) for column in zip(*parts, strict=True)
         )
-        return Judgement(log_prob, params, chain_log_prob(policy, rollout.trace, log_prob, params))
+        return Judgement(log_prob, params, policy.chain_log_prob(rollout.trace, log_prob, params))
 
 
 @torch.no_grad()

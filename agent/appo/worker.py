@@ -18,7 +18,7 @@ from ..config.env import EnvConfig
 from ..env.base import View
 from ..env.vector import make_vector_env
 from ..finetune.rollout import Collector
-from .fragment import Fragment, Weights, as_arrays, chain_log_prob, changing_tensors
+from .fragment import Fragment, Weights, as_arrays, changing_tensors
 
 
 class Setup(NamedTuple):
@@ -69,7 +69,7 @@ class Worker:
             policy.anneal(progress)
         rollout = self._collector.collect(self._setup.n_steps, self._watch)
         assert rollout.params is not None
-        chain = chain_log_prob(policy, rollout.trace, rollout.log_prob, rollout.params)
+        chain = policy.chain_log_prob(rollout.trace, rollout.log_prob, rollout.params)
         if not self._setup.keep_params:
             rollout = replace(rollout, params=None)
         grid = chain.numpy().reshape(rollout.reward.shape)

@@ -53,6 +53,11 @@ class APPOTrainConfig(PPOTrainConfig):
         None, "`[[env_steps,ent_coef],...]`, joined by lines.", low=0
     )
 
+    @property
+    def needless_tuning(self) -> set[str]:
+        idle = {"actor_lr": self.lr_schedule, "n_critic_warmup_itr": not self.use_critic}
+        return super().needless_tuning | {name for name, is_idle in idle.items() if is_idle}
+
     def check(self, prefix: str) -> None:
         super().check(prefix)
         if not self.use_critic and (self.vtrace or self.use_gae):

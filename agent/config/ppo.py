@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...util.errors import UserError
-from ...util.schema import key, section
+from ...util.schema import AUTO, key, section
+
+# What a schedule takes `actor_lr=auto` for. The step size then scales the whole schedule.
+NOMINAL_LR = 1e-4
 
 
 @dataclass
@@ -53,14 +56,15 @@ class PPOTrainConfig:
         None, "Stop when `eval/success` reaches this.", low=0, high=1
     )
     val_freq: int = key(20, "Iterations between evaluations.", low=1)
-    val_episodes: int = key(32, "Episodes that choose `best.pt`.", low=1)
+    val_episodes: int = key(AUTO, "Episodes that choose `best.pt`.", low=1)
+    guard: bool = key(True, "Go back to `best.pt`, with smaller steps, when the score falls.")
     save_model_freq: int = key(20, "Iterations between saves of `last.pt`.", low=1)
     return_window: int | None = key(
         None, "Episodes that `train/return` averages; null: the iteration's.", low=1
     )
 
-    n_steps: int = key(32, "Chunks per environment in an iteration.", low=1)
-    gamma: float = key(0.99, "Discount per chunk.", low=0, high=1)
+    n_steps: int = key(AUTO, "Chunks per environment in an iteration.", low=1)
+    gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1)
     gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
     reward_scale_running: bool = key(True, "Divide rewards by the spread of discounted returns.")
     reward_scale_const: float = key(1.0, "Then multiply them by this.", above=0)
@@ -82,8 +86,8 @@ class PPOTrainConfig:
     use_bc_loss: bool = key(False, "Add the loss of imitating the base policy.")
     bc_loss_coeff: float = key(0.1, "Weight of that loss.", low=0)
 
-    n_critic_warmup_itr: int = key(0, "First iterations, in which only the critic learns.", low=0)
-    actor_lr: float = key(1e-4, "The actor's peak learning rate.", above=0)
+    n_critic_warmup_itr: int = key(AUTO, "First iterations, in which only the critic learns.", low=0)
+    actor_lr: float = key(AUTO, "The actor's peak learning rate.", above=0)
     actor_weight_decay: float = key(0.0, "The actor's AdamW weight decay.", low=0)
     actor_lr_scheduler: SchedulerConfig = section(SchedulerConfig)
     critic_lr: float = key(1e-3, "The critic's peak learning rate.", above=0)
@@ -93,6 +97,11 @@ class PPOTrainConfig:
     max_grad_norm: float | None = key(None, "Clip the actor's gradient to this norm.", above=0)
     critic_max_grad_norm: float | None = key(None, "The same for the critic.", above=0)
 
+    @property
+    def needless_tuning(self) -> set[str]:
+        """The keys whose `auto` has nothing to do, given the others."""
+        return set() if self.vf_coef else {"n_critic_warmup_itr"}
+
     def check(self, prefix: str) -> None:
         if not (self.n_train_itr or self.max_env_steps or self.max_seconds):
             raise UserError(
@@ -101,6 +110,7 @@ class PPOTrainConfig:
             )
         for name in ("actor_lr", "critic_lr"):
             peak, schedule = getattr(self, name), getattr(self, f"{name}_scheduler")
+            peak = NOMINAL_LR if peak == AUTO else peak
             # Some of DPPO's published cycles do run upside down, so those get a warning.
             if (least := schedule.min_lr or 0) > peak and not schedule.asks_for_cycles:
                 raise UserError(

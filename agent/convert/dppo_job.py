@@ -38,6 +38,13 @@ _PPO_DEFAULTS = {
     "adam_eps": 1e-8,
     "decisions_per_chunk": None,
     "target_kl_check": "minibatch",
+    # Its own files state the next four. Nothing that is automatic here applies to them.
+    "actor_lr": 1e-4,
+    "gamma": 0.99,
+    "n_steps": 500,
+    "n_critic_warmup_itr": 0,
+    "val_episodes": 32,
+    "guard": False,
 }
 
 

@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from ...model.spaces import Spaces
 from ...util.errors import UserError, first_line
-from ...util.imports import import_class, import_extra
+from ...util.imports import import_class, import_extra, import_name
 from ..config.env import TASK_KEYS, EnvConfig
 from .adapters import ADAPTERS
 from .mapping import KeyMap, cameras_of, needs_render
@@ -60,15 +60,12 @@ def task_spec(cfg: EnvConfig) -> EnvSpec:
     return EnvSpec("Target-v0", target)
 
 
+def time_limit(cfg: EnvConfig) -> int | None:
+    return cfg.max_episode_steps or task_spec(cfg).max_episode_steps
+
+
 def _import_target(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    try:
-        target = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UserError(
-            f"env._target_: cannot import {path!r} ({first_line(error)}). Give it as module.name, "
-            "with the module installed, in the current folder or on PYTHONPATH."
-        ) from error
+    target = import_name(path, "env._target_")
     if not callable(target):
         raise UserError(f"env._target_: {path!r} is neither a class nor a function.")
     return target

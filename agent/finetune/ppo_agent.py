@@ -1,9 +1,11 @@
 """The finetune and ppo jobs: PPO from a pretrained policy, or from scratch."""
 
 import copy
+import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,18 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ...model.critic import Critic
+from ...model.policy.base import Policy
+from ...util.checkpoint import read_checkpoint
 from ...util.console import say, warn
 from ...util.optimizer import AdamW, restore_moments
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import Schedule
 from ...util.seeding import generator, restore_generator, seeded_init
 from ...util.stopwatch import Stopwatch
+from ..autotune.calibration import calibrate
+from ..autotune.settle import settle
+from ..autotune.step_size import ActionProbe, update_size
+from ..autotune.tuner import Tuner
 from ..config.finetune import PPOConfig
 from ..config.idle_keys import warn_of_idle_keys
 from ..env.base import View
@@ -41,17 +49,21 @@ _PARTS = (
     "reward_scaler",
     "objective",
     "collector",
+    "tuner",
 )
 
 
 class TrainPPOAgent(TrainAgent):
     cfg: PPOConfig
     evaluates_first = True
+    on_policy = True  # each rollout comes from the very weights that learn from it
 
     def __init__(self, cfg: PPOConfig) -> None:
         super().__init__(cfg)
         self.label = "finetune" if cfg.base_policy_path else "ppo"
-        train, task = cfg.train, describe_env(cfg.env)
+        task = describe_env(cfg.env)
+        cfg, auto = settle(cfg)
+        self.cfg, train, self.tuner = cfg, cfg.train, Tuner(cfg, auto)
         warn_of_idle_keys(cfg)
         own = copy.deepcopy(cfg)  # a policy settles some of its settings as it is trained
         if cfg.base_policy_path:
@@ -85,11 +97,16 @@ class TrainPPOAgent(TrainAgent):
         self.recent_episodes: deque[tuple[float, bool]] = deque(maxlen=train.return_window)
         self._new_episodes: list[tuple[float, bool]] = []
         self._n_dropped = 0
+        self._first_times: Metrics = {}
 
     @property
     def view(self) -> View:
         keys = dict.fromkeys([*self.policy.spaces.obs, *self.cfg.critic.obs_keys])
         return View(list(keys), self.policy.settings.cond_steps)
+
+    @property
+    def evaluation_steers(self) -> bool:
+        return self.cfg.train.guard
 
     def start(self) -> None:
         super().start()
@@ -108,7 +125,34 @@ class TrainPPOAgent(TrainAgent):
         self.base_score = self.score("report", self.cfg.n_episodes)
         say(f"base: {describe_score(self.base_score)}")
         self.film("before", self.policy)
+        self.tuner.announce()
+        began = time.perf_counter()
         super().before_training()
+        if calibrates := "noise_std" in self.tuner.auto:
+            self.calibrate_noise()
+        if calibrates or self.evaluation_steers:
+            self.train_seconds = time.perf_counter() - began
+            self._first_times = {"time/calibration": self.train_seconds}
+
+    def calibrate_noise(self) -> None:
+        assert self.evaluator is not None and self.last_score is not None
+        n_episodes = self.cfg.train.val_episodes
+        score = partial(self.evaluator.score, stream="selection", n_episodes=n_episodes)
+        with seeded_init(self.cfg.seed, "noise"):
+            calibrate(self.policy, self.last_score, score)
+        for policy in self._policies():
+            policy.load_state_dict(self.policy.state_dict())
+        self._set_noise(self.policy.settings.noise_std)
+        self.save(self.folder.best, score=self.best_score)  # a rollback needs the chosen noise
+
+    def _set_noise(self, std: float) -> None:
+        self.cfg.policy.noise_std = std  # type: ignore[attr-defined]
+        for policy in self._policies():
+            policy.set_noise(std)
+
+    def _policies(self) -> list[Policy]:
+        """The trained one, and each copy that must explore as it does."""
+        return [self.policy, *([self.base_policy] if self.base_policy else [])]
 
     def run_iteration(self) -> Metrics:
         train, watch = self.cfg.train, Stopwatch()
@@ -123,6 +167,7 @@ class TrainPPOAgent(TrainAgent):
 
     def _take_in(self, rollout: Rollout, envs: slice = slice(None)) -> np.ndarray:
         """Count new experience from the environments `envs`, and scale its rewards [T, E]."""
+        self.tuner.symptoms.see_rollout(rollout)
         self.env_steps += rollout.env_steps
         self._new_episodes += rollout.episodes
         self._n_dropped += int(rollout.void.sum())
@@ -138,14 +183,39 @@ class TrainPPOAgent(TrainAgent):
         if not len(batch.values):
             return {}
         batch.base_trace = self._base_trace(batch)
-        actor_optimizer = None if self.warming_up else self.actor_optimizer
-        metrics = self.update.run(batch, actor_optimizer, self.critic_optimizer)
-        sizes = {"rollout_mb": rollout.megabytes}
-        return metrics | sizes | {"explained_variance": explained_variance(batch)}
+        explained, tuner = explained_variance(batch), self.tuner
+        if self.itr == 0:
+            tuner.symptoms.see_first_observations(rollout, self.policy.encoder)
+        if tuner.holds_actor:
+            tuner.warm_up.observe(explained, tuner.symptoms.rewarded)
+        if self.warming_up:
+            metrics = self.update.run(batch, None, self.critic_optimizer)
+        elif "actor_lr" in tuner.auto:
+            metrics = self._steered_update(batch, rollout)
+        else:
+            metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
+        tuner.symptoms.see_update(explained, metrics["first_ratio_error"] if self.on_policy else 0)
+        return metrics | {"rollout_mb": rollout.megabytes, "explained_variance": explained}
+
+    def _steered_update(self, batch: Batch, rollout: Rollout) -> Metrics:
+        """Update, and let the size that it turned out to have set the next one's rate."""
+        noise = getattr(self.policy.settings, "noise_std", None)
+        probe = ActionProbe(self.policy, rollout.glimpses, self.generator) if noise else None
+        metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
+        if probe and noise:
+            metrics["action_move"] = probe.move() / noise
+        size = update_size(
+            metrics["approx_kl"], self.cfg.objective.clip_range, metrics.get("action_move", 0.0)
+        )
+        schedule = self.actor_lr_scheduler
+        share = self.tuner.caution * schedule.get_lr() / self.cfg.train.actor_lr
+        self.tuner.step_size.observe(size, share)
+        schedule.rescale(self.tuner.lr_scale)
+        return metrics
 
     @property
     def warming_up(self) -> bool:
-        return self.itr < self.cfg.train.n_critic_warmup_itr
+        return self.tuner.holds_actor or self.itr < self.cfg.train.n_critic_warmup_itr
 
     def reset_actor_optimizer(self) -> None:
         """Rebuild the actor's optimiser and scheduler around its current parameters.
@@ -169,7 +239,9 @@ class TrainPPOAgent(TrainAgent):
         optimizer = self.new_optimizer(
             self.policy.parameters(), train.actor_lr, train.actor_weight_decay
         )
-        return optimizer, make_schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)
+        schedule = make_schedule(optimizer, train.actor_lr, train.actor_lr_scheduler)
+        schedule.rescale(self.tuner.lr_scale)
+        return optimizer, schedule
 
     @torch.no_grad()
     def _base_trace(self, batch: Batch) -> Tensor | None:
@@ -205,6 +277,7 @@ class TrainPPOAgent(TrainAgent):
         """The episodes since the last call, and where the schedules stand."""
         new, self._new_episodes = self._new_episodes, []
         dropped, self._n_dropped = self._n_dropped, 0
+        times, self._first_times = self._first_times, {}
         if dropped:
             warn(f"{dropped} episodes were dropped: the simulator crashed or gave NaN.")
         if self.cfg.train.return_window is None:
@@ -219,7 +292,25 @@ class TrainPPOAgent(TrainAgent):
             "actor_lr": self.actor_optimizer.param_groups[0]["lr"],
             "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
             "clip_range": self.objective.clip_ranges[-1].item(),
+            "warming_up": int(self.warming_up),
+            **times,
         }
+
+    def evaluate(self) -> Metrics:
+        metrics, train, guard = super().evaluate(), self.cfg.train, self.tuner.guard
+        if not train.guard or self.itr == 0:
+            return metrics
+        assert self.best_score is not None and self.last_score is not None
+        if self.itr % train.val_freq == 0:  # a run's closing score changes nothing
+            if fall := guard.judge(self.best_score, self.last_score):
+                self.roll_back()
+                self.tuner.after_rollback(fall, self.itr)
+            self.actor_lr_scheduler.rescale(self.tuner.lr_scale)
+        return metrics | {"rollbacks": guard.rollbacks}
+
+    def roll_back(self) -> None:
+        """Go on from best.pt's weights."""
+        self.restore(read_checkpoint(self.folder.best))
 
     def reached_target(self) -> bool:
         assert self.last_score is not None
@@ -234,6 +325,7 @@ class TrainPPOAgent(TrainAgent):
             **{name: getattr(self, name).state_dict() for name in _OPTIMIZERS + _PARTS},
             "base_policy": self.base_policy and self.base_policy.state_dict(),
             "base_score": self.base_score,
+            "noise_std": getattr(self.policy.settings, "noise_std", None),
             "recent_episodes": list(self.recent_episodes),
             "generator": self.generator.get_state(),
         }
@@ -249,10 +341,14 @@ class TrainPPOAgent(TrainAgent):
         self.base_score = state["base_score"]
         self.recent_episodes.extend(state["recent_episodes"])
         restore_generator(self.generator, state["generator"])
+        if "noise_std" in self.tuner.auto:
+            self._set_noise(state["noise_std"])
+        self.actor_lr_scheduler.rescale(self.tuner.lr_scale)
         self._anneal(self.actor_lr_scheduler.progress)
 
     def finish(self) -> dict[str, Any]:
         train, final = self.cfg.train, self.final_score()
+        self.tuner.symptoms.see_end()
         if self.itr == train.n_train_itr and (train.max_env_steps or train.max_seconds):
             say(f"The run ended at train.n_train_itr={self.itr}. Set it to null to go further.")
         say(f"base:  {describe_score(self.base_score)}")
@@ -261,4 +357,4 @@ class TrainPPOAgent(TrainAgent):
         say(f"Learning curve: {self.folder.path / 'curve.png'}")
         self.suggest_next("eval", f"seed={self.cfg.seed + 1}", checkpoint=self.folder.path)
         counters = {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
-        return {"base": self.base_score, "final": final, **counters}
+        return {"base": self.base_score, "final": final, **counters, **self.tuner.summary()}

@@ -1,5 +1,6 @@
 """Collecting experience: a policy, environments and random generators in, plain data out."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..env.base import Arrays, VectorEnv, finite_rows
 from .episode_log import EpisodeLog
 
 _MOST_LOSSES = 5
+_GLIMPSES = 64
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Rollout:
     # Where no later row shows what came next: at time limits, and at the rollout's end.
     cut_rows: np.ndarray  # [C]
     cut_obs: Observations  # [C, To, ...]
+    glimpses: Observations  # [G, To, ...]: a few rows from all over it, pictures included
     env_steps: int
     episodes: list[tuple[float, bool]]  # the return and success of each that ended
 
@@ -98,6 +101,11 @@ class Collector:
     def _tensors(self, obs: Arrays) -> Observations:
         return {name: torch.from_numpy(array).to(self.policy.device) for name, array in obs.items()}
 
+    def _joined(self, parts: list[Arrays]) -> Observations:
+        return self._tensors(
+            {name: np.concatenate([part[name] for part in parts]) for name in self._obs}
+        )
+
     def collect(self, n_steps: int, watch: Stopwatch) -> Rollout:
         policy, n_envs = self.policy, len(self._ids)
         pictures = () if self._keep_pictures or policy.encoder.learns else policy.spaces.images
@@ -107,7 +115,10 @@ class Collector:
         terminated, ended, void = np.zeros((3, n_steps, n_envs), bool)
         cut_rows, cut_obs, env_steps = [], [], 0
         episodes: list[tuple[float, bool]] = []
+        glimpsed, glimpses = _spread(n_steps, n_envs), []
         for t in range(n_steps):
+            if rows := glimpsed.get(t):
+                glimpses.append({name: array[rows] for name, array in self._obs.items()})
             with torch.inference_mode():
                 obs = self._tensors(self._obs)
                 sample = policy.explore(obs, policy.draw_noise(n_envs, self._noise))
@@ -140,7 +151,6 @@ class Collector:
 
         columns = storage.rows()
         features, trace, log_prob, *params = columns[len(kept) :]
-        final = {name: np.concatenate([part[name] for part in cut_obs]) for name in self._obs}
         return Rollout(
             dict(zip(kept, columns, strict=False)),
             features,
@@ -152,7 +162,8 @@ class Collector:
             ended,
             void,
             np.concatenate(cut_rows),
-            self._tensors(final),
+            self._joined(cut_obs),
+            self._joined(glimpses),
             env_steps,
             episodes,
         )
@@ -184,6 +195,14 @@ class Collector:
                 "repeat them from their seeds and actions."
             )
             self._restart(astray)
+
+
+def _spread(n_steps: int, n_envs: int) -> dict[int, list[int]]:
+    """The environments to glimpse at each step: evenly over time, and each in its turn."""
+    count, envs = min(_GLIMPSES, n_steps * n_envs), defaultdict(list)
+    for index in range(count):
+        envs[index * n_steps // count].append(index % n_envs)
+    return envs
 
 
 class _Storage:

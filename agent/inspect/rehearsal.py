@@ -9,6 +9,7 @@ import resource
 import sys
 import time
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,15 @@ from tqdm import tqdm
 
 from ...model.policy.base import Policy
 from ...util.console import say
+from ..autotune.calibration import calibrate, exploring
 from ..config.finetune import PPOConfig
 from ..config.inspect import InspectConfig
-from ..env.make import task_spec
+from ..env.make import time_limit
 from ..eval.score import Score, describe_score
 from ..finetune.ppo_agent import TrainPPOAgent
 
 _TIMING_SECONDS = 2  # an iteration that takes this long is timed well enough
-_SCORING_SECONDS = 12  # for each of the two scores
+_SCORING_SECONDS = 12  # for each score
 _FEWEST_EPISODES, _USUAL_STEPS = 4, 1000
 
 
@@ -44,32 +46,29 @@ def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
     with agent.resources:
         agent.start()
         estimate, steps_per_second = _time_iterations(agent)
-        limit = cfg.env.max_episode_steps or task_spec(cfg.env).max_episode_steps or _USUAL_STEPS
+        limit = time_limit(cfg.env) or _USUAL_STEPS
         affordable = max(_FEWEST_EPISODES, int(_SCORING_SECONDS * steps_per_second / limit))
         n_episodes, began = min(cfg.n_episodes, affordable), time.perf_counter()
         assert agent.evaluator is not None
-        base = agent.evaluator.score(policy, "report", n_episodes)
+        score = partial(agent.evaluator.score, stream="report", n_episodes=n_episodes)
+        base = score(policy)
         per_episode = (time.perf_counter() - began) / n_episodes
-        exploring = agent.evaluator.score(_exploring(policy), "report", n_episodes)
+        if "noise_std" in agent.tuner.auto:
+            noisy = calibrate(policy, base, score)
+        else:
+            noisy = score(exploring(policy))
         estimate["memory_mb"] += _peak_megabytes()
-    estimate["seconds"] = _run_seconds(cfg, estimate, per_episode)
+    estimate["seconds"] = _run_seconds(agent.cfg, estimate, per_episode)
     say(f"{cfg.checkpoint} in {cfg.env.name}:")
     say(f"  base:      {describe_score(base)}")
-    say(f"  exploring: {describe_score(exploring)}")
+    say(f"  exploring: {describe_score(noisy)}")
     say(
         f"  fine-tuning: about {estimate['seconds_per_iteration']:.2g} s for each iteration of "
         f"{estimate['steps_per_iteration']:,} steps, {tqdm.format_interval(estimate['seconds'])} "
         f"in all, and {estimate['memory_mb']:,.0f} MB"
     )
-    findings = _check_scores(base, exploring, cfg) + _check_memory(estimate["memory_mb"])
-    return {"base": base, "exploring": exploring, "estimate": estimate}, findings
-
-
-def _exploring(policy: Policy) -> Policy:
-    """The same weights, acting as they do in training."""
-    twin: Any = copy.copy(policy)
-    twin.act = lambda obs, noise: policy.explore(obs, noise).action
-    return twin
+    findings = _check_scores(base, noisy, policy) + _check_memory(estimate["memory_mb"])
+    return {"base": base, "exploring": noisy, "estimate": estimate}, findings
 
 
 def _time_iterations(agent: TrainPPOAgent) -> tuple[dict[str, Any], float]:
@@ -84,7 +83,7 @@ def _time_iterations(agent: TrainPPOAgent) -> tuple[dict[str, Any], float]:
         steps, seconds = agent.env_steps - steps, time.perf_counter() - began
         if train.n_steps == full or seconds > _TIMING_SECONDS:
             break
-    stretch = full / train.n_steps
+    stretch, train.n_steps = full / train.n_steps, full
     estimate = {
         "seconds_per_iteration": seconds * stretch,
         "steps_per_iteration": round(steps * stretch),
@@ -95,7 +94,7 @@ def _time_iterations(agent: TrainPPOAgent) -> tuple[dict[str, Any], float]:
     return estimate, steps / (metrics["time/sampling"] + metrics["time/simulator"])
 
 
-def _run_seconds(cfg: InspectConfig, estimate: dict[str, Any], per_episode: float) -> float:
+def _run_seconds(cfg: PPOConfig, estimate: dict[str, Any], per_episode: float) -> float:
     """To the first of the run's limits, if no target is reached before."""
     train = cfg.train
     by_steps = (train.max_env_steps or math.inf) / max(1, estimate["steps_per_iteration"])
@@ -113,8 +112,8 @@ def _peak_megabytes() -> float:
     return sum(int(peak[1]) for peak in peaks if peak) * 1024 / 1e6
 
 
-def _check_scores(base: Score, exploring: Score, cfg: InspectConfig) -> list[str]:
-    n, noise = base["episodes"], getattr(cfg.policy, "noise_std", None)
+def _check_scores(base: Score, exploring: Score, policy: Policy) -> list[str]:
+    n, noise = base["episodes"], getattr(policy.settings, "noise_std", None)
     lower = f"Try a lower policy.noise_std than {noise}." if noise else "Try a lower noise."
     if base["success"] == exploring["success"] == 0:
         return [

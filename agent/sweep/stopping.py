@@ -15,11 +15,9 @@ from typing import Any
 
 from ...util.console import say
 from ...util.errors import RunError, Stopped
-from ...util.signals import follow_parent
+from ...util.signals import STOP_SIGNALS, follow_parent
 
 Run = Callable[[], dict[str, Any]]
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def run_preemptible(run: Run) -> dict[str, Any]:
@@ -115,4 +113,4 @@ def _raise_stopped(number: int, frame: FrameType | None) -> None:
 
 
 def _handle(handler: Any) -> dict[int, Any]:
-    return {number: signal.signal(number, handler) for number in _SIGNALS}
+    return {number: signal.signal(number, handler) for number in STOP_SIGNALS}

@@ -15,6 +15,8 @@ train:
   n_train_itr: null
   max_env_steps: 50000
   val_freq: 25
+  val_episodes: 32
+  guard: false
   save_model_freq: 25
   return_window: 20
   n_steps: 64

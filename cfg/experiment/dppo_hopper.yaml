@@ -27,6 +27,8 @@ objective:
 train:
   n_train_itr: 1000
   val_freq: 10
+  val_episodes: 32
+  guard: false
   save_model_freq: 100
   n_steps: 500
   gamma: 0.99

@@ -19,6 +19,10 @@ objective:
   clip_range: 0.4
 train:
   n_steps: 50
+  gamma: 0.99
+  n_critic_warmup_itr: 0
+  val_episodes: 32
+  guard: false
   train_batch_size: 500
   learner_queue_size: 16
   update_epochs: 1

@@ -89,6 +89,10 @@ class Policy(nn.Module):
         """Exact KL(old || new) [N], from two sets of `params`."""
         raise NotImplementedError
 
+    def chain_log_prob(self, trace: Tensor, log_prob: Tensor, params: Tensor) -> Tensor:
+        """[B]: the true log-probability of a row, for a policy whose `log_prob` is reduced."""
+        return log_prob.sum(1)
+
     def imitation_loss(
         self, features: Tensor, actions: Tensor, generator: torch.Generator
     ) -> Tensor:
@@ -99,6 +103,11 @@ class Policy(nn.Module):
         """Freeze what PPO must not train. Acting stays as it was."""
         self.encoder.requires_grad_(not self.architecture.encoder.freeze)
         self.finetuned = True
+
+    def set_noise(self, std: float) -> None:
+        """Change `noise_std`. Noise that is kept in the weights waits for `reset_noise`."""
+        self.settings.noise_std = std
+        self.anneal(0.0)
 
     def reset_noise(self) -> None:
         """Apply `noise_std` to a policy that keeps its exploration noise in its weights."""

@@ -56,6 +56,9 @@ class BoundedGaussianPolicy(GaussianPolicy):
     def log_prob(self, params: Tensor, actions: Tensor, steps: int) -> Tensor:
         return self._average(super().log_prob(params, actions, steps), steps).clamp(*_CLAMP)
 
+    def chain_log_prob(self, trace: Tensor, log_prob: Tensor, params: Tensor) -> Tensor:
+        return super().log_prob(params[:, 0], trace, self.settings.executed)
+
     def entropy(self, params: Tensor, steps: int) -> Tensor:
         return self._average(super().entropy(params, steps), steps)
 

@@ -98,6 +98,9 @@ class DiffusionPolicy(Policy):
         """[B, K, Ta, Da]: of each number that each fine-tuned step drew."""
         return normal.log_prob(trace[:, 1:], means, self.step_log_std[:, None, None])
 
+    def chain_log_prob(self, trace: Tensor, log_prob: Tensor, params: Tensor) -> Tensor:
+        return self.log_densities(trace, params).sum((1, 2, 3))
+
     def reduce(self, log_prob: Tensor) -> Tensor:
         """[..., Ta, Da] -> [...]: the clamped mean over the executed steps, for the ratio."""
         return log_prob[..., : self.settings.executed, :].clamp(*self.clamp).mean((-2, -1))

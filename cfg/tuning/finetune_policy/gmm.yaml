@@ -1,8 +1,7 @@
 # @package _global_
 # Imitating a steady teacher leaves too narrow a spread to explore with.
 policy:
-  noise_std: 0.15
+  noise_std: auto
 train:
   batch_size: 320
-  actor_lr: 3e-5
   target_kl: 0.1

@@ -1,0 +1,55 @@
+"""The guard: noticing that a policy has become worse than the best so far."""
+
+import math
+from typing import Any, NamedTuple
+
+from ..eval.score import Score, return_format
+
+# In standard errors of the difference. The best of many scores is itself a lucky one.
+_CLEARLY = 2.5
+_LARGE_FALL, _COLLAPSE = 0.15, 0.5  # shares of the best score
+_PATIENCE = 3  # evaluations in a row that a smaller fall may last
+
+
+class Fall(NamedTuple):
+    share: float  # of the best score
+    text: str
+
+
+def clear_fall(best: Score, now: Score) -> Fall | None:
+    """In the measure that ranks the two, if it is beyond their noise."""
+    name = "return" if best["success"] == now["success"] else "success"
+    drop = best[name] - now[name]
+    (_, now_high), (best_low, _) = now[f"{name}_ci"], best[f"{name}_ci"]
+    error = math.hypot(best[name] - best_low, now_high - now[name]) / 1.96
+    if min(best["episodes"], now["episodes"]) < 2 or drop <= _CLEARLY * error:
+        return None
+    form = ".0%" if name == "success" else return_format(best)
+    share = drop / abs(best[name]) if best[name] else 1.0
+    return Fall(share, f"{name} fell from {best[name]:{form}} to {now[name]:{form}}")
+
+
+class Guard:
+    """`caution` multiplies the actor's step: cut at each rollback, and regained by new bests."""
+
+    def __init__(self) -> None:
+        self.caution, self.rollbacks, self._falls = 1.0, 0, 0
+
+    def judge(self, best: Score, now: Score) -> Fall | None:
+        """The fall that calls for a rollback, if there is one. `best` may be `now` itself."""
+        if now == best:
+            self.caution = min(1.0, self.caution * 1.25)
+        fall = clear_fall(best, now)
+        self._falls = self._falls + 1 if fall else 0
+        if fall is None or (fall.share < _LARGE_FALL and self._falls < _PATIENCE):
+            return None
+        self.caution /= 4 if fall.share >= _COLLAPSE else 2
+        self.rollbacks, self._falls = self.rollbacks + 1, 0
+        return fall
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"caution": self.caution, "rollbacks": self.rollbacks, "falls": self._falls}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.caution, self.rollbacks = state["caution"], state["rollbacks"]
+        self._falls = state["falls"]

@@ -1,0 +1,66 @@
+"""The actor's step size, steered by how far each update moves the policy.
+
+Two limits apply, and the nearer one steers. What foretells damage on every task is the move of
+the planned actions, measured against the noise that the task was found to bear. The KL keeps a
+policy with an exact ratio inside its clip range, where its actions move far less.
+"""
+
+import math
+from typing import Any
+
+import torch
+
+from ...model.network.encoder import Observations
+from ...model.policy.base import Policy
+
+_MOVE = 0.22  # per update, as a share of the exploration noise
+_START, _LEAST, _MOST = 0.1, 0.001, 5.0  # multiples of the nominal rate
+_FASTEST_CHANGE = 2.0  # per update
+
+
+class ActionProbe:
+    """Plans from the same observations and noise, before an update and after it."""
+
+    def __init__(self, policy: Policy, obs: Observations, generator: torch.Generator) -> None:
+        self._policy, self._obs = policy, obs
+        self._noise = policy.draw_noise(len(next(iter(obs.values()))), generator)
+        self._before = self._plan()
+
+    def move(self) -> float:
+        """In scaled units. The median leaves out rows that hop between two modes."""
+        return (self._plan() - self._before).square().mean((1, 2)).sqrt().median().item()
+
+    @torch.no_grad()
+    def _plan(self) -> torch.Tensor:
+        return self._policy.act(self._obs, self._noise)[:, : self._policy.settings.executed]
+
+
+def update_size(kl: float, clip_range: float, move_in_noise: float) -> float:
+    """1 for an update that just reaches the nearer limit."""
+    return max(math.sqrt(2 * max(kl, 0.0)) / clip_range, move_in_noise / _MOVE)
+
+
+class StepSize:
+    """For `train.actor_lr=auto`. `scale` multiplies the schedule."""
+
+    def __init__(self) -> None:
+        self.scale = _START
+
+    def observe(self, size: float, share: float) -> None:
+        """`share` is how much of a full step the schedule and the guard had asked for.
+
+        Updates grow as about the root of the rate, so that is the size to expect of a smaller
+        one: steering back to 1 would undo what they asked. For the same reason each correction
+        closes half the gap, which keeps a noisy size from shaking the rate.
+        """
+        if share > 0:
+            change = math.sqrt(share) / size if size > 0 else math.inf
+            change = 0.0 if math.isnan(size) else change
+            change = min(max(change, 1 / _FASTEST_CHANGE), _FASTEST_CHANGE)
+            self.scale = min(max(self.scale * change, _LEAST), _MOST)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"scale": self.scale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scale = state["scale"]

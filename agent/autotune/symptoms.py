@@ -1,0 +1,118 @@
+"""Signs that a run cannot learn, each said once and with its remedy."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...model.network.encoder import ObservationEncoder
+from ...util.console import warn
+from ..finetune.rollout import Rollout
+
+_LONG_EPISODE = 5000  # steps
+_RATIO_TOLERANCE = 0.02
+_CRITIC_WINDOW, _NOTHING_EXPLAINED = 20, 0.05
+_FAR = 5.0  # in half-ranges of the demonstrations, from their centre
+
+
+class Symptoms:
+    def __init__(self, n_envs: int) -> None:
+        self._n_envs = n_envs
+        self.said: list[str] = []  # the symptoms' names
+        self.rewarded = False  # whether any outcome has differed from any other
+        self._rewards: list[float] = []  # the lowest and the highest, per chunk
+        self._episodes, self._steps = 0, 0
+        self._unexplained = 0  # updates in a row
+
+    def see_rollout(self, rollout: Rollout) -> None:
+        self._episodes += len(rollout.episodes)
+        self._steps += rollout.env_steps
+        if not self.rewarded:
+            self._look_for_reward(rollout)
+        if self._episodes >= self._n_envs:
+            self._check_reward()
+        if self._steps >= _LONG_EPISODE * self._n_envs:
+            self._check_episodes()
+
+    def see_end(self) -> None:
+        """A run too short to be sure of these earlier is told now."""
+        if self._steps:
+            self._check_reward()
+            self._check_episodes()
+
+    def see_first_observations(self, rollout: Rollout, encoder: ObservationEncoder) -> None:
+        """Only the base policy's: a better one rightly goes where no demonstration did."""
+        if not encoder.state_keys or encoder.scaler.count:  # no dataset scaled it
+            return
+        with torch.no_grad():
+            distance = encoder.scaler(encoder.state(rollout.obs)[:, -1]).abs().median(0).values
+        if far := (distance > _FAR).nonzero().flatten().tolist():
+            names = encoder.transforms.names
+            listed = ", ".join(names[index] for index in far[:5]) + (", ..." if far[5:] else "")
+            self._say(
+                "far_observations",
+                f"Most observations are far outside the demonstrations' range in {listed}. Check "
+                "the task's units, order and version: run inspect with the dataset and the task.",
+            )
+
+    def see_update(self, explained: float | None, first_ratio_error: float) -> None:
+        if first_ratio_error > _RATIO_TOLERANCE:
+            self._say(
+                "first_ratio",
+                f"The first probability ratio is off 1 by {first_ratio_error:.2g}, before any "
+                "step, so the policy scores actions differently from how it drew them. In a policy "
+                "of your own, turn off dropout and batch norm, and make `score` match `explore`; "
+                "otherwise raise policy.noise_std.",
+            )
+        useless = self.rewarded and (explained or 0.0) < _NOTHING_EXPLAINED
+        self._unexplained = self._unexplained + 1 if useless else 0
+        if self._unexplained == _CRITIC_WINDOW:
+            self._say(
+                "useless_critic",
+                f"The critic has explained nothing of the returns for {_CRITIC_WINDOW} updates, so "
+                "advantages are mostly noise. Give it the state that decides the reward with "
+                "critic.obs_keys, or collect more with env.n_envs, or lower train.critic_lr.",
+            )
+
+    def _look_for_reward(self, rollout: Rollout) -> None:
+        """A chunk that the time limit cuts short earns less of a constant reward: no news."""
+        whole = rollout.reward[~rollout.ended]
+        seen = np.array([*self._rewards, *whole])
+        self._rewards = [float(seen.min()), float(seen.max())] if len(seen) else []
+        usual = self._rewards[0] if self._rewards else 0.0
+        ends = rollout.ended & ~rollout.void
+        self.rewarded = bool(
+            not np.allclose(seen, usual, rtol=1e-6, atol=0)
+            or (rollout.terminated[ends].any() if usual else rollout.reward[ends].any())
+            or (np.abs(rollout.reward[ends] - usual / 2) > 0.501 * abs(usual)).any()
+        )
+
+    def _check_reward(self) -> None:
+        if not self.rewarded:
+            what = "The reward has never changed" if any(self._rewards) else "No reward was seen"
+            self._say(
+                "no_reward",
+                f"{what} in {self._steps:,} steps, so there is nothing to learn from. If the "
+                "reward is sparse, the policy must succeed at times: pretrain it longer or on "
+                "more data, or raise env.max_episode_steps. Otherwise check the task's reward.",
+            )
+
+    def _check_episodes(self) -> None:
+        if not self._episodes:
+            self._say(
+                "no_episode",
+                f"No training episode has finished in {self._steps // self._n_envs:,} steps of "
+                "each environment, so train/return is empty and an episode's end was never seen. "
+                "Lower env.max_episode_steps or env.n_envs, or train for longer.",
+            )
+
+    def _say(self, name: str, message: str) -> None:
+        if name not in self.said:
+            self.said.append(name)
+            warn(message)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_n_envs"}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in self.state_dict()})

@@ -1,0 +1,75 @@
+"""The automatic parts of one run, as the PPO agent sees them."""
+
+from typing import Any
+
+from ...util.console import say, warn
+from ..config.finetune import PPOConfig
+from .guard import Fall, Guard
+from .step_size import StepSize
+from .symptoms import Symptoms
+from .warm_up import WarmUp
+
+_PARTS = ("step_size", "warm_up", "guard", "symptoms")
+_FROM_THE_TASK = ("gamma", "n_steps", "val_episodes")
+
+
+class Tuner:
+    """Every part is always there and saved, since a resumed run may switch any on or off."""
+
+    def __init__(self, cfg: PPOConfig, auto: set[str]) -> None:
+        """`cfg` is settled, and `auto` names the keys that were not."""
+        self._cfg, self.auto = cfg, auto
+        self.step_size, self.warm_up, self.guard = StepSize(), WarmUp(), Guard()
+        self.symptoms = Symptoms(cfg.env.n_envs)
+
+    @property
+    def caution(self) -> float:
+        return self.guard.caution if self._cfg.train.guard else 1.0
+
+    @property
+    def lr_scale(self) -> float:
+        """What multiplies the actor's schedule."""
+        return self.caution * (self.step_size.scale if "actor_lr" in self.auto else 1.0)
+
+    @property
+    def holds_actor(self) -> bool:
+        return "n_critic_warmup_itr" in self.auto and not self.warm_up.over
+
+    def choices(self) -> dict[str, float]:
+        """The numbers that stand for `auto` keys by now."""
+        train = self._cfg.train
+        values = {f"train.{name}": getattr(train, name) for name in _FROM_THE_TASK}
+        values["train.actor_lr"] = train.actor_lr * self.lr_scale
+        values["policy.noise_std"] = getattr(self._cfg.policy, "noise_std", None)
+        return {key: value for key, value in values.items() if key.split(".")[1] in self.auto}
+
+    def summary(self) -> dict[str, Any]:
+        """For result.json."""
+        events = {"rollbacks": self.guard.rollbacks, "warnings": self.symptoms.said}
+        return {"auto": self.choices(), **events}
+
+    def announce(self) -> None:
+        names = [name for name in _FROM_THE_TASK if name in self.auto]
+        if keys := " ".join(f"train.{name}={getattr(self._cfg.train, name)}" for name in names):
+            say(f"auto: {keys}, from the task's time limit and the policy's chunk.")
+
+    def after_rollback(self, fall: Fall, itr: int) -> None:
+        self.warm_up = WarmUp()  # the critic knows only the policy that was given up
+        train = self._cfg.train
+        if "actor_lr" not in self.auto:
+            advice = f"train.actor_lr={train.actor_lr:g} may be too high: lower it, or use auto."
+        elif "noise_std" not in self.auto and (noise := getattr(self._cfg.policy, "noise_std", 0)):
+            advice = f"policy.noise_std={noise:g} may be too high: lower it, or use auto."
+        else:
+            advice = "If this keeps happening, raise env.n_envs, for steadier updates."
+        warn(
+            f"At iteration {itr} the {fall.text}. The guard went back to best.pt, and the "
+            f"actor's peak rate is now {train.actor_lr * self.lr_scale:.2g}. {advice}"
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name).state_dict() for name in _PARTS}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _PARTS:
+            getattr(self, name).load_state_dict(state[name])

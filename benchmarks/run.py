@@ -92,6 +92,7 @@ def score(scratch: Path, args: argparse.Namespace) -> None:
 
 def scaling(scratch: Path, args: argparse.Namespace) -> None:
     keys = [f"base_policy_path='{args.policy}'", *BRIEF_EVALUATION]
+    keys += ["policy.noise_std=0.1", "train.guard=false", "train.n_critic_warmup_itr=0"]
     print("Scaling, with finetune's other defaults")
     for n_envs, n_steps, iterations in ((40, 64, 10), (400, 64, 2), (40, 640, 2)):
         sizes = [f"env.n_envs={n_envs}", f"train.n_steps={n_steps}"]

@@ -61,7 +61,9 @@ class DiffusionSettings(PolicySettings):
     ft_denoising_steps: int | None = key(
         None, "Last steps that PPO trains (K); null: 10, or all if fewer.", low=1
     )
-    noise_std: float = key(0.1, "The noise floor: least spread of a step in training.", above=0, auto=True)
+    noise_std: float = key(
+        0.1, "The noise floor: least spread of a step in training.", above=0, auto=True
+    )
     final_noise_std: float | None = key(
         None, "Move the floor linearly to this over the run.", above=0
     )

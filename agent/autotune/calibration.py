@@ -8,8 +8,7 @@ from ...model.policy.base import Policy
 from ...util.console import say, warn
 from ..eval.score import Score, return_format
 
-# No more than 0.1: a policy that bore 0.2 learned to need it, and gained less without it.
-LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1)
+LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SHARE_KEPT = 0.6
 # With fewer successes than this, their count is mostly luck, and the return is the better guide.
 _FEWEST_SUCCESSES = 8

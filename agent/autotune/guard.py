@@ -17,8 +17,13 @@ class Fall(NamedTuple):
 
 
 def clear_fall(best: Score, now: Score) -> Fall | None:
-    """In the measure that ranks the two, if it is beyond their noise."""
-    name = "return" if best["success"] == now["success"] else "success"
+    """Of success, or else of the return, if it is beyond the two scores' noise."""
+    return (best["success"] is not None and _fall(best, now, "success")) or _fall(
+        best, now, "return"
+    )
+
+
+def _fall(best: Score, now: Score, name: str) -> Fall | None:
     drop = best[name] - now[name]
     (_, now_high), (best_low, _) = now[f"{name}_ci"], best[f"{name}_ci"]
     error = math.hypot(best[name] - best_low, now_high - now[name]) / 1.96

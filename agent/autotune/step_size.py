@@ -14,25 +14,26 @@ from ...model.network.encoder import Observations
 from ...model.policy.base import Policy
 
 _MOVE = 0.22  # per update, as a share of the exploration noise
-_START, _LEAST, _MOST = 0.1, 0.001, 5.0  # multiples of the nominal rate
-_FASTEST_CHANGE = 2.0  # per update
+# Multiples of the nominal rate. The start is low, since the first steps of Adam are its largest.
+_START, _LEAST, _MOST = 0.01, 0.001, 10.0
+_FASTEST_CHANGE = 3.0  # per update
 
 
 class ActionProbe:
     """Plans from the same observations and noise, before an update and after it."""
 
     def __init__(self, policy: Policy, obs: Observations, generator: torch.Generator) -> None:
-        self._policy, self._obs = policy, obs
+        self._obs = obs
         self._noise = policy.draw_noise(len(next(iter(obs.values()))), generator)
-        self._before = self._plan()
+        self._before = self._plan(policy)
 
-    def move(self) -> float:
+    def move(self, policy: Policy) -> float:
         """In scaled units. The median leaves out rows that hop between two modes."""
-        return (self._plan() - self._before).square().mean((1, 2)).sqrt().median().item()
+        return (self._plan(policy) - self._before).square().mean((1, 2)).sqrt().median().item()
 
     @torch.no_grad()
-    def _plan(self) -> torch.Tensor:
-        return self._policy.act(self._obs, self._noise)[:, : self._policy.settings.executed]
+    def _plan(self, policy: Policy) -> torch.Tensor:
+        return policy.act(self._obs, self._noise)[:, : policy.settings.executed]
 
 
 def update_size(kl: float, clip_range: float, move_in_noise: float) -> float:

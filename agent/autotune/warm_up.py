@@ -4,7 +4,7 @@ from typing import Any
 
 from ...util.console import say
 
-_ENOUGH_EXPLAINED = 0.5
+_ENOUGH_EXPLAINED = 0.3
 _MOST_UPDATES = 10
 
 

@@ -86,7 +86,9 @@ class PPOTrainConfig:
     use_bc_loss: bool = key(False, "Add the loss of imitating the base policy.")
     bc_loss_coeff: float = key(0.1, "Weight of that loss.", low=0)
 
-    n_critic_warmup_itr: int = key(AUTO, "First iterations, in which only the critic learns.", low=0)
+    n_critic_warmup_itr: int = key(
+        AUTO, "First iterations, in which only the critic learns.", low=0
+    )
     actor_lr: float = key(AUTO, "The actor's peak learning rate.", above=0)
     actor_weight_decay: float = key(0.0, "The actor's AdamW weight decay.", low=0)
     actor_lr_scheduler: SchedulerConfig = section(SchedulerConfig)

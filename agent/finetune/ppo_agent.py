@@ -190,20 +190,20 @@ class TrainPPOAgent(TrainAgent):
             tuner.warm_up.observe(explained, tuner.symptoms.rewarded)
         if self.warming_up:
             metrics = self.update.run(batch, None, self.critic_optimizer)
-        elif "actor_lr" in tuner.auto:
-            metrics = self._steered_update(batch, rollout)
         else:
-            metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
+            metrics = self._update_actor(batch, rollout)
         tuner.symptoms.see_update(explained, metrics["first_ratio_error"] if self.on_policy else 0)
         return metrics | {"rollout_mb": rollout.megabytes, "explained_variance": explained}
 
-    def _steered_update(self, batch: Batch, rollout: Rollout) -> Metrics:
-        """Update, and let the size that it turned out to have set the next one's rate."""
+    def _update_actor(self, batch: Batch, rollout: Rollout) -> Metrics:
+        """And the critic. With `actor_lr=auto`, this update's size sets the next one's rate."""
+        if "actor_lr" not in self.tuner.auto:
+            return self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
         noise = getattr(self.policy.settings, "noise_std", None)
         probe = ActionProbe(self.policy, rollout.glimpses, self.generator) if noise else None
         metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
         if probe and noise:
-            metrics["action_move"] = probe.move() / noise
+            metrics["action_move"] = probe.move(self.policy) / noise
         size = update_size(
             metrics["approx_kl"], self.cfg.objective.clip_range, metrics.get("action_move", 0.0)
         )

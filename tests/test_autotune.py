@@ -1,0 +1,288 @@
+"""Each automatic part's rule, and that it works in a run."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import policytune
+from policytune.agent.autotune.calibration import LEVELS, keeps_most, search
+from policytune.agent.autotune.guard import Guard, clear_fall
+from policytune.agent.autotune.settle import settle
+from policytune.agent.autotune.step_size import ActionProbe, StepSize, update_size
+from policytune.agent.autotune.task_defaults import task_defaults
+from policytune.agent.autotune.warm_up import WarmUp
+from policytune.agent.eval.score import make_score
+from policytune.util.checkpoint import read_checkpoint
+
+from .ailing_envs import ailing
+from .helpers import (
+    OBSTACLE,
+    SMALL,
+    finetuner,
+    metrics,
+    random_policy,
+    run_with,
+    saved_weights,
+    stop_after,
+    weights,
+)
+
+TINY = [*SMALL, "env.n_envs=8", "critic.width=32"]
+
+
+def returning(mean, spread=1.0, n=32):
+    return make_score(mean + spread * np.resize([-1.0, 1.0], n), None)
+
+
+def succeeding(count, n=100, mean=0.0):
+    return make_score(np.full(n, mean), np.arange(n) < count)
+
+
+@pytest.fixture(scope="module")
+def skilled(demos, tmp_path_factory):
+    """A base that reaches the goal, and so has something to lose."""
+    logdir = tmp_path_factory.mktemp("skilled")
+    keys = [f"dataset.path={demos}", f"logdir={logdir}", "network.width=64", "policy.predict=x0"]
+    keys += ["policy.denoising_steps=4", "train.n_batches=600", "train.val_freq=1000"]
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys])
+    return logdir
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        ((1000, 4, False), (0.99, 32, 32)),  # Hopper
+        ((200, 4, True), (0.98, 50, 96)),  # door
+        ((300, 8, True), (0.9737, 38, 64)),  # Push-T: 37.5 chunks
+        ((800, 4, True), (0.995, 128, 32)),
+        ((20, 4, True), (0.95, 32, 128)),
+        ((None, 1, False), (0.99, 32, 32)),
+    ],
+)
+def test_horizons_follow_the_time_limit_and_the_chunk(task, expected):
+    assert task_defaults(*task) == expected
+
+
+@given(st.floats(0.001, 0.3))
+def test_the_search_finds_the_largest_noise_that_is_borne(bearable):
+    found = search(list(LEVELS), returning(100), lambda x: returning(61 if x <= bearable else 59))
+    assert found.chosen == max([LEVELS[0], *(x for x in LEVELS if x <= bearable)])
+    assert found.chosen in found.scores and len(found.scores) <= 3
+
+
+def test_most_of_a_score_is_of_success_where_there_is_enough_of_it():
+    assert keeps_most(succeeding(50, mean=9), succeeding(31, mean=1))
+    assert not keeps_most(succeeding(50, mean=9), succeeding(29, mean=9))
+    assert keeps_most(succeeding(7, mean=9), succeeding(0, mean=8))
+    assert keeps_most(returning(-100), returning(-139))
+    assert not keeps_most(returning(-100), returning(-141))
+
+
+def test_a_fall_is_clear_only_beyond_the_noise():
+    # Each mean has a standard error of 100 / sqrt(31), widened by Student's 2.04 / 1.96.
+    edge = 2.5 * math.sqrt(2) * 100 / math.sqrt(31) * 2.0395 / 1.96
+    best = returning(1000, 100)
+    assert clear_fall(best, returning(1000 - 0.99 * edge, 100)) is None
+    assert clear_fall(best, returning(1000 - 1.01 * edge, 100)).share == pytest.approx(
+        1.01 * edge / 1000
+    )
+    assert clear_fall(succeeding(60), succeeding(48)) is None
+    assert clear_fall(succeeding(60), succeeding(30)) == (0.5, "success fell from 60% to 30%")
+    assert clear_fall(succeeding(100, mean=-20), succeeding(100, mean=-30)).share == 0.5
+    assert clear_fall(succeeding(100, mean=-20), succeeding(99, mean=-70)).share == 2.5
+    assert clear_fall(returning(9, n=1), returning(1, n=1)) is None
+
+
+def test_the_guard_seldom_stirs_at_luck_alone():
+    rng, rollbacks = np.random.default_rng(0), 0
+    for _ in range(50):
+        guard, best = Guard(), succeeding(0, 96)
+        for count in rng.binomial(96, 0.5, 10):
+            now = succeeding(count, 96)
+            best = now if now["success"] >= best["success"] else best
+            guard.judge(best, now)
+        rollbacks += guard.rollbacks
+    assert rollbacks < 0.05 * 500
+
+
+def test_the_guard_cuts_by_the_fall_bears_a_small_one_twice_and_relents():
+    guard, best = Guard(), returning(1000)
+    assert [bool(guard.judge(best, returning(950))) for _ in range(3)] == [False, False, True]
+    assert guard.caution == 0.5
+    assert guard.judge(best, returning(400)) and guard.caution == 0.125
+    assert guard.judge(best, best) is None and guard.caution == 0.125 * 1.25
+    assert guard.rollbacks == 2
+
+
+def test_an_update_is_as_large_as_its_nearer_limit_says():
+    assert update_size(kl=0.02, clip_range=0.2, move_in_noise=0.11) == pytest.approx(1)
+    assert update_size(kl=0.02, clip_range=0.2, move_in_noise=0.44) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("share", [1, 0.25])
+@given(right=st.floats(0.01, 4))
+def test_the_step_size_finds_its_level_and_leaves_the_schedule_its_say(share, right):
+    step = StepSize()
+    for _ in range(30):
+        step.observe(math.sqrt(step.scale * share / right), share)
+    assert step.scale == pytest.approx(right, rel=1e-3)
+
+
+def test_a_broken_or_idle_update_moves_the_step_size_within_bounds():
+    step = StepSize()
+    step.observe(math.nan, 1)
+    assert step.scale == pytest.approx(0.01 / 3)
+    for _ in range(20):
+        step.observe(0, 1)
+    assert step.scale == 10
+
+
+def test_the_probe_measures_how_far_actions_moved():
+    policy = random_policy("gaussian")
+    probe = ActionProbe(policy, {"state": torch.randn(9, 1, 5)}, torch.Generator())
+    assert probe.move(policy) == 0
+    with torch.no_grad():
+        policy.mean.last.bias += 0.03
+    assert probe.move(policy) == pytest.approx(0.03, rel=1e-4)
+
+
+def test_the_warm_up_waits_for_a_reward_and_a_critic_but_not_for_ever():
+    def updates(explained, rewarded=True):
+        warm_up = WarmUp()
+        for count, share in enumerate(explained):
+            warm_up.observe(share, rewarded)
+            if warm_up.over:
+                return count
+        return None
+
+    assert updates([0.9, 0.1, None, 0.4]) == 3
+    assert updates([0.0] * 30) == 10
+    assert updates([0.9] * 30, rewarded=False) is None
+
+
+def test_a_default_run_reports_its_choices_and_keeps_auto_in_its_config(skilled, capsys):
+    keys = [*TINY, f"base_policy_path={skilled}", "logdir=run", "train.val_episodes=auto"]
+    result = policytune.run("finetune", [*keys, "train.n_train_itr=30"])
+    chosen, rows, said = result["auto"], metrics("run"), capsys.readouterr().out
+    assert (chosen["train.gamma"], chosen["train.n_steps"]) == (0.95, 32)
+    assert f"policy.noise_std={chosen['policy.noise_std']}" in said and "train.gamma=0.95" in said
+    saved = read_checkpoint("run/checkpoint/best.pt")["policy"]["architecture"]["policy"]
+    assert saved["noise_std"] == chosen["policy.noise_std"]
+    with open("run/config.yaml") as file:
+        config = yaml.safe_load(file)
+    assert config["policy"]["noise_std"] == config["train"]["actor_lr"] == "auto"
+    assert [row["warming_up"] for row in (rows[0], rows[-1])] == [1, 0]
+    sizes = [update_size(row["approx_kl"], 0.02, row["action_move"]) for row in rows[-10:]]
+    assert np.mean(sizes) == pytest.approx(1, abs=0.2)
+    assert result["final"]["return"] > result["base"]["return"] + 5 and result["warnings"] == []
+    steering = rows[0]["time/calibration"] + sum(row.get("time/evaluation", 0) for row in rows)
+    parts = sum(row[f"time/{x}"] for row in rows for x in ("sampling", "simulator", "update"))
+    assert result["train_seconds"] > steering + parts
+
+
+def test_a_number_turns_off_its_own_tuning_and_not_the_guard(base):
+    agent = finetuner(base, "train.actor_lr=3e-5", "policy.noise_std=0.07", "logdir=run")
+    assert set(agent.run()["auto"]) == {"train.gamma"}
+    assert {row["actor_lr"] for row in metrics("run")} == {3e-5}
+    assert agent.policy.settings.noise_std == 0.07 and "rollbacks" in metrics("run")[-1]
+
+
+@pytest.mark.parametrize("kind", ["flow", "gaussian", "gmm", "bounded_gaussian"])
+def test_every_kind_explores_with_the_noise_that_was_chosen(demos, kind):
+    keys = [f"dataset.path={demos}", "logdir=base", "network.width=16", "train.n_epochs=1"]
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, f"policy={kind}"])
+    chosen = finetuner("base", "logdir=auto").run()["auto"]["policy.noise_std"]
+    finetuner("base", "logdir=typed", f"policy.noise_std={chosen}").run()
+    assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("auto", "typed")))
+
+
+def test_the_recipes_have_nothing_automatic(base):
+    for job, keys in {
+        "finetune": [
+            f"base_policy_path={base}",
+            "experiment=dppo_hopper",
+            "policy.ft_denoising_steps=6",
+        ],
+        "ppo": ["experiment=cartpole_classic"],
+    }.items():
+        cfg, auto = settle(policytune.load_config(job, keys))
+        assert not auto and not cfg.train.guard
+
+
+def test_noise_cannot_be_calibrated_from_scratch():
+    with pytest.raises(policytune.UserError, match="measures a base policy"):
+        policytune.load_config("ppo", ["task=hopper", "policy.noise_std=auto"])
+    with pytest.raises(policytune.UserError, match="gamma must be a number or auto"):
+        policytune.load_config("ppo", ["task=hopper", "train.gamma=automatic"])
+
+
+def ruin(agent):
+    with torch.no_grad():
+        agent.policy.tail.mlp.last.bias -= 5
+
+
+def guarded(base, logdir, *keys):
+    common = [f"base_policy_path={base}", f"logdir={logdir}", "train.val_episodes=16"]
+    return [*TINY, *common, "train.val_freq=3", "train.n_train_itr=9", *keys]
+
+
+def test_a_ruined_policy_is_rolled_back_and_the_log_says_what_to_change(skilled, capsys):
+    seen = {}
+
+    def look(agent):
+        seen.update(now=weights(agent.policy), best=copy.deepcopy(agent.policy))
+        seen["best"].load_state_dict(read_checkpoint(agent.folder.best)["policy"]["weights"])
+
+    keys = guarded(skilled, "run", "train.actor_lr=1e-4")
+    result = run_with("finetune", keys, itr3=ruin, itr4=look)
+    assert torch.equal(seen["now"], weights(seen["best"]))  # the critic warms up again
+    rows, said = metrics("run"), capsys.readouterr().err
+    assert result["rollbacks"] == 1 and rows[3]["actor_lr"] == 2.5e-5
+    assert rows[2]["eval/success"] == 0 and rows[-1]["eval/success"] == 1
+    assert "At iteration 3 the success fell from 100% to 0%" in said
+    assert "train.actor_lr=0.0001 may be too high" in said
+
+
+def test_without_the_guard_it_stays_ruined_but_the_base_is_returned(skilled):
+    result = run_with("finetune", guarded(skilled, "run", "train.guard=false"), itr3=ruin)
+    assert metrics("run")[-1]["eval/success"] == 0 and result["final"] == result["base"]
+
+
+def test_a_run_that_rolled_back_resumes_exactly(skilled):
+    keys = ["train.actor_lr=0.03", "train.n_critic_warmup_itr=0"]
+    whole = policytune.run("finetune", guarded(skilled, "whole", *keys))
+    stop_after(4, "finetune", guarded(skilled, "cut", *keys))
+    resumed = policytune.run("finetune", ["resume=cut"])
+    assert metrics("whole")[2]["rollbacks"] == 1 and resumed["auto"] == whole["auto"]
+    assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("whole", "cut")))
+
+
+@pytest.mark.parametrize(
+    ("ailment", "keys", "warning", "words"),
+    [
+        ("silent", [], "no_reward", "No reward was seen"),
+        ("constant", ["train.n_steps=32"], "no_reward", "The reward has never changed"),
+        ("offset", [], "far_observations", "range in state[1]."),
+        ("none", ["train.n_steps=1"], "no_episode", "No training episode has finished"),
+        ("random", ["train.n_train_itr=22", "train.gamma=0"], "useless_critic", "critic.obs_keys"),
+    ],
+)
+def test_each_symptom_is_named_once(skilled, capsys, ailment, keys, warning, words):
+    result = finetuner(skilled, *ailing(ailment), "logdir=run", *keys).run()
+    assert warning in result["warnings"] and capsys.readouterr().err.count(words) == 1
+    if warning == "no_reward":
+        assert all(row["warming_up"] for row in metrics("run"))
+
+
+def test_a_policy_that_scores_otherwise_than_it_draws_is_named(skilled, capsys):
+    agent = finetuner(skilled, "logdir=run")
+    score = agent.policy.score
+    agent.policy.score = lambda features, *rest: score(features.roll(1, 0), *rest)
+    assert agent.run()["warnings"] == ["first_ratio"]
+    assert "first probability ratio" in capsys.readouterr().err

@@ -4,7 +4,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from ..model.settings import PolicySettings
 from ..util.imports import import_class
+from ..util.schema import AUTO
 from .config.finetune import QuickstartConfig
 from .config.pretrain import PretrainConfig
 from .continuation import noting_failure
@@ -30,6 +32,7 @@ class Quickstart(Job):
             "logdir": base,
             "resume": "auto",
             "train": cfg.pretrain,
+            "policy": _for_pretraining(cfg.policy),
             "wandb": None,
         }
         if not RunFolder(Path(base)).result.exists():
@@ -43,3 +46,9 @@ class Quickstart(Job):
                 with noting_failure(self.folder, pretrainer.to_resume):
                     pretrainer.run()
         return finetuner(replace(cfg, base_policy_path=base, resume="auto")).run()
+
+
+def _for_pretraining(policy: PolicySettings) -> PolicySettings:
+    """An `auto` key is fine-tuning's to settle. Until then it has its usual value."""
+    usual = vars(type(policy)())
+    return replace(policy, **{name: usual[name] for name, x in vars(policy).items() if x == AUTO})

@@ -31,6 +31,6 @@ case $task in
     pusher) from_teacher task=gym env.name=Pusher-v5 -- train.max_env_steps=100000 ;;
     door | pusht) pretrain task="$task" dataset.path="$2" ;;
     pick-place) from_script pick-place-v3 6 ;;
-    peg-insert) from_script peg-insert-side-v3 10 ;;
+    peg-insert) from_script peg-insert-side-v3 3 ;;
     *) echo "There is no base for $task." >&2; exit 2 ;;
 esac

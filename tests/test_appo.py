@@ -16,7 +16,7 @@ import policytune
 from policytune import UserError
 from policytune.agent.appo.appo_agent import TrainAPPOAgent
 from policytune.agent.appo.buffers import MinibatchBuffer, Replay
-from policytune.agent.appo.fragment import chain_log_prob, join
+from policytune.agent.appo.fragment import join
 from policytune.agent.appo.vtrace import old_log_prob, plain_returns, vtrace, vtrace_estimator
 from policytune.agent.appo.worker import Worker
 from policytune.agent.finetune.advantage import Steps, gae, gae_estimator, make_batch
@@ -143,7 +143,7 @@ def test_the_true_log_probability_of_a_diffusion_chain():
     sample = explore(policy, 5)
     steps = torch.distributions.Normal(sample.params, policy.step_log_std.exp()[:, None, None])
     expected = steps.log_prob(sample.trace[:, 1:]).sum((1, 2, 3))
-    got = chain_log_prob(policy, sample.trace, sample.log_prob, sample.params)
+    got = policy.chain_log_prob(sample.trace, sample.log_prob, sample.params)
     torch.testing.assert_close(got, expected)
 
 

@@ -83,3 +83,10 @@ def clip_gradient(optimizer: torch.optim.Optimizer, max_norm: float | None) -> b
 def restore_moments(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
     """Load a `state_dict`, but keep today's settings, which a resumed run may have changed."""
     optimizer.load_state_dict({**state, "param_groups": optimizer.state_dict()["param_groups"]})
+
+
+def forget_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Keep the gradients' sizes: without them, the next steps would be the largest of all."""
+    for state in optimizer.state.values():
+        for name in state.keys() & {"exp_avg", "momentum_buffer"}:
+            state[name].zero_()

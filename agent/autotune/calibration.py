@@ -68,7 +68,10 @@ def search(levels: list[float], base: Score, score_at: Callable[[float], Score])
 
 def keeps_most(base: Score, noisy: Score) -> bool:
     name = _measure(base)
-    return bool(base[name] - noisy[name] <= (1 - _SHARE_KEPT) * abs(base[name]))
+    allowed = (1 - _SHARE_KEPT) * abs(base[name])
+    if name == "return":  # which may lie so near 0 that luck outweighs any share of it
+        allowed = max(allowed, base["return"] - base["return_ci"][0])
+    return bool(base[name] - noisy[name] <= allowed)
 
 
 def _measure(base: Score) -> str:

@@ -7,8 +7,9 @@ from ..eval.score import Score, return_format
 
 # In standard errors of the difference. The best of many scores is itself a lucky one.
 _CLEARLY = 2.5
-_LARGE_FALL, _COLLAPSE = 0.15, 0.5  # shares of the best score
-_PATIENCE = 3  # evaluations in a row that a smaller fall may last
+_SMALL_FALL, _LARGE_FALL, _COLLAPSE = 0.03, 0.15, 0.5  # shares of the best score
+_PATIENCE = 3  # evaluations in a row that a small fall may last
+_LEAST_CAUTION = 0.01
 
 
 class Fall(NamedTuple):
@@ -35,20 +36,21 @@ def _fall(best: Score, now: Score, name: str) -> Fall | None:
 
 
 class Guard:
-    """`caution` multiplies the actor's step: cut at each rollback, and regained by new bests."""
+    """`caution` multiplies the actor's step: cut by a rollback, regained while all is well."""
 
     def __init__(self) -> None:
         self.caution, self.rollbacks, self._falls = 1.0, 0, 0
 
     def judge(self, best: Score, now: Score) -> Fall | None:
         """The fall that calls for a rollback, if there is one. `best` may be `now` itself."""
-        if now == best:
-            self.caution = min(1.0, self.caution * 1.25)
         fall = clear_fall(best, now)
-        self._falls = self._falls + 1 if fall else 0
-        if fall is None or (fall.share < _LARGE_FALL and self._falls < _PATIENCE):
+        if fall is None or fall.share < _SMALL_FALL:
+            self.caution, self._falls = min(1.0, self.caution * 1.25), 0
             return None
-        self.caution /= 4 if fall.share >= _COLLAPSE else 2
+        self._falls += 1
+        if fall.share < _LARGE_FALL and self._falls < _PATIENCE:
+            return None
+        self.caution = max(_LEAST_CAUTION, self.caution / (4 if fall.share >= _COLLAPSE else 2))
         self.rollbacks, self._falls = self.rollbacks + 1, 0
         return fall
 

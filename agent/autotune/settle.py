@@ -4,6 +4,7 @@ import copy
 from dataclasses import fields
 from typing import TypeVar
 
+from ...model.settings import DiffusionSettings
 from ...util.schema import AUTO
 from ..config.finetune import PPOConfig
 from ..config.ppo import NOMINAL_LR
@@ -30,4 +31,6 @@ def settle(asked: Config) -> tuple[Config, set[str]]:
             if field.name in values and getattr(section, field.name) == AUTO:
                 setattr(section, field.name, values[field.name])
                 names.add(field.name)
+    if "noise_std" in names and isinstance(cfg.policy, DiffusionSettings):
+        cfg.policy.shift_clamp = True  # DPPO's policies come without, and low floors need it
     return cfg, names - cfg.train.needless_tuning - (set() if levels else {"noise_std"})

@@ -9,6 +9,7 @@ from ...model.network.encoder import ObservationEncoder
 from ...util.console import warn
 from ..finetune.rollout import Rollout
 
+_MANY_EPISODES = 100
 _LONG_EPISODE = 5000  # steps
 _RATIO_TOLERANCE = 0.02
 _CRITIC_WINDOW, _NOTHING_EXPLAINED = 20, 0.05
@@ -22,14 +23,14 @@ class Symptoms:
         self.rewarded = False  # whether any outcome has differed from any other
         self._rewards: list[float] = []  # the lowest and the highest, per chunk
         self._episodes, self._steps = 0, 0
-        self._unexplained = 0  # updates in a row
+        self._explained_at = 0  # the last iteration in which the critic was not found useless
 
     def see_rollout(self, rollout: Rollout) -> None:
         self._episodes += len(rollout.episodes)
         self._steps += rollout.env_steps
         if not self.rewarded:
             self._look_for_reward(rollout)
-        if self._episodes >= self._n_envs:
+        if self._episodes >= _MANY_EPISODES:
             self._check_reward()
         if self._steps >= _LONG_EPISODE * self._n_envs:
             self._check_episodes()
@@ -55,7 +56,7 @@ class Symptoms:
                 "the task's units, order and version: run inspect with the dataset and the task.",
             )
 
-    def see_update(self, explained: float | None, first_ratio_error: float) -> None:
+    def see_update(self, itr: int, explained: float | None, first_ratio_error: float) -> None:
         if first_ratio_error > _RATIO_TOLERANCE:
             self._say(
                 "first_ratio",
@@ -64,14 +65,15 @@ class Symptoms:
                 "of your own, turn off dropout and batch norm, and make `score` match `explore`; "
                 "otherwise raise policy.noise_std.",
             )
-        useless = self.rewarded and (explained or 0.0) < _NOTHING_EXPLAINED
-        self._unexplained = self._unexplained + 1 if useless else 0
-        if self._unexplained == _CRITIC_WINDOW:
+        if not self.rewarded or explained is None or explained >= _NOTHING_EXPLAINED:
+            self._explained_at = itr
+        if itr - self._explained_at >= _CRITIC_WINDOW:
             self._say(
                 "useless_critic",
-                f"The critic has explained nothing of the returns for {_CRITIC_WINDOW} updates, so "
-                "advantages are mostly noise. Give it the state that decides the reward with "
-                "critic.obs_keys, or collect more with env.n_envs, or lower train.critic_lr.",
+                f"The critic has explained nothing of the returns for {_CRITIC_WINDOW} "
+                "iterations, so advantages are mostly noise. Unless the task is solved, give it "
+                "the state that decides the reward with critic.obs_keys, raise env.n_envs, or "
+                "lower train.critic_lr.",
             )
 
     def _look_for_reward(self, rollout: Rollout) -> None:

@@ -35,6 +35,10 @@ class Tuner:
     def holds_actor(self) -> bool:
         return "n_critic_warmup_itr" in self.auto and not self.warm_up.over
 
+    @property
+    def _asked_rate(self) -> float | None:
+        return None if "actor_lr" in self.auto else self._cfg.train.actor_lr
+
     def choices(self) -> dict[str, float]:
         """The numbers that stand for `auto` keys by now."""
         train = self._cfg.train
@@ -56,7 +60,9 @@ class Tuner:
     def after_rollback(self, fall: Fall, itr: int) -> None:
         self.warm_up = WarmUp()  # the critic knows only the policy that was given up
         train = self._cfg.train
-        if "actor_lr" not in self.auto:
+        if getattr(train, "lr_schedule", None):
+            advice = "train.lr_schedule may be too high: lower it, or leave it out."
+        elif "actor_lr" not in self.auto:
             advice = f"train.actor_lr={train.actor_lr:g} may be too high: lower it, or use auto."
         elif "noise_std" not in self.auto and (noise := getattr(self._cfg.policy, "noise_std", 0)):
             advice = f"policy.noise_std={noise:g} may be too high: lower it, or use auto."
@@ -68,8 +74,11 @@ class Tuner:
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name).state_dict() for name in _PARTS}
+        parts = {name: getattr(self, name).state_dict() for name in _PARTS}
+        return {**parts, "actor_lr": self._asked_rate}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in _PARTS:
             getattr(self, name).load_state_dict(state[name])
+        if state["actor_lr"] != self._asked_rate:  # the user has answered the guard's advice
+            self.guard.caution = 1.0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...util.errors import UserError
-from ...util.schema import AUTO, key, section
+from ...util.schema import key, section
 from .common import TrainConfig
 from .ppo import ObjectiveConfig, PPOTrainConfig
 from .pretrain import DataConfig, PretrainTrainConfig
@@ -26,11 +26,6 @@ class PPOConfig(TrainConfig):
             raise UserError(
                 f"policy={kind} needs pretraining, and this run starts from scratch. "
                 "Run pretrain and then finetune, or use policy=gaussian."
-            )
-        if self.from_scratch and getattr(self.policy, "noise_std", None) == AUTO:
-            raise UserError(
-                "policy.noise_std=auto measures a base policy, and this run starts from scratch. "
-                "Give a number, or leave it out."
             )
         if self.train.ent_coef and not self.policy.entropy_learns:
             raise UserError(

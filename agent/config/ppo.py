@@ -112,11 +112,12 @@ class PPOTrainConfig:
             )
         for name in ("actor_lr", "critic_lr"):
             peak, schedule = getattr(self, name), getattr(self, f"{name}_scheduler")
+            top = f"{peak}, which counts as {NOMINAL_LR}" if peak == AUTO else peak
             peak = NOMINAL_LR if peak == AUTO else peak
             # Some of DPPO's published cycles do run upside down, so those get a warning.
             if (least := schedule.min_lr or 0) > peak and not schedule.asks_for_cycles:
                 raise UserError(
-                    f"{prefix}{name}_scheduler.min_lr={least} is above {prefix}{name}={peak}. "
+                    f"{prefix}{name}_scheduler.min_lr={least} is above {prefix}{name}={top}. "
                     "Lower it, or set it to null."
                 )
 

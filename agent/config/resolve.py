@@ -16,7 +16,7 @@ from ...model.settings import (
 )
 from ...util.checkpoint import find_checkpoint, read_robot_checkpoint
 from ...util.errors import UserError, suggest
-from ...util.schema import parse
+from ...util.schema import AUTO, parse
 from ..run_folder import check_unused
 from .common import JobConfig
 from .compose import ARCHITECTURE_SECTIONS, shipped_options
@@ -81,6 +81,12 @@ def _checked(raw: Raw) -> JobConfig:
     complete_task(cfg.env, cfg.dataset.path if isinstance(cfg, DataConfig) else None)
     if isinstance(cfg, PPOConfig):
         cfg.check_combination()
+    finetunes = cfg.job == "inspect" or (isinstance(cfg, PPOConfig) and not cfg.from_scratch)
+    if not finetunes and raw.get("policy", {}).get("noise_std") == AUTO:
+        raise UserError(
+            "policy.noise_std=auto measures a base policy before fine-tuning, which this "
+            f"{cfg.job} job does not do. Give a number, or leave it out."
+        )
     return cfg
 
 

@@ -17,7 +17,7 @@ from ...model.critic import Critic
 from ...model.policy.base import Policy
 from ...util.checkpoint import read_checkpoint
 from ...util.console import say, warn
-from ...util.optimizer import AdamW, restore_moments
+from ...util.optimizer import AdamW, forget_momentum, restore_moments
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import Schedule
 from ...util.seeding import generator, restore_generator, seeded_init
@@ -184,7 +184,7 @@ class TrainPPOAgent(TrainAgent):
             return {}
         batch.base_trace = self._base_trace(batch)
         explained, tuner = explained_variance(batch), self.tuner
-        if self.itr == 0:
+        if self.itr == 0 and self.cfg.base_policy_path:
             tuner.symptoms.see_first_observations(rollout, self.policy.encoder)
         if tuner.holds_actor:
             tuner.warm_up.observe(explained, tuner.symptoms.rewarded)
@@ -192,7 +192,9 @@ class TrainPPOAgent(TrainAgent):
             metrics = self.update.run(batch, None, self.critic_optimizer)
         else:
             metrics = self._update_actor(batch, rollout)
-        tuner.symptoms.see_update(explained, metrics["first_ratio_error"] if self.on_policy else 0)
+        tuner.symptoms.see_update(
+            self.itr, explained, metrics["first_ratio_error"] if self.on_policy else 0
+        )
         return metrics | {"rollout_mb": rollout.megabytes, "explained_variance": explained}
 
     def _update_actor(self, batch: Batch, rollout: Rollout) -> Metrics:
@@ -204,9 +206,13 @@ class TrainPPOAgent(TrainAgent):
         metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
         if probe and noise:
             metrics["action_move"] = probe.move(self.policy) / noise
-        size = update_size(
-            metrics["approx_kl"], self.cfg.objective.clip_range, metrics.get("action_move", 0.0)
+        # The logged KL is taken before each step, so it misses most of a lone epoch.
+        kl = (
+            metrics["approx_kl"]
+            if self.cfg.train.update_epochs > 1
+            else self.update.kl_so_far(batch)
         )
+        size = update_size(kl, self.cfg.objective.clip_range, metrics.get("action_move", 0.0))
         schedule = self.actor_lr_scheduler
         share = self.tuner.caution * schedule.get_lr() / self.cfg.train.actor_lr
         self.tuner.step_size.observe(size, share)
@@ -301,7 +307,7 @@ class TrainPPOAgent(TrainAgent):
         if not train.guard or self.itr == 0:
             return metrics
         assert self.best_score is not None and self.last_score is not None
-        if self.itr % train.val_freq == 0:  # a run's closing score changes nothing
+        if self.itr % train.val_freq == 0:  # not at the extra evaluation that ends a run
             if fall := guard.judge(self.best_score, self.last_score):
                 self.roll_back()
                 self.tuner.after_rollback(fall, self.itr)
@@ -311,6 +317,7 @@ class TrainPPOAgent(TrainAgent):
     def roll_back(self) -> None:
         """Go on from best.pt's weights."""
         self.restore(read_checkpoint(self.folder.best))
+        forget_momentum(self.actor_optimizer)
 
     def reached_target(self) -> bool:
         assert self.last_score is not None

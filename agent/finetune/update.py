@@ -61,11 +61,15 @@ class PPOUpdate:
                 self.critic_backward(batch, picks)
                 self._step(critic_optimizer, cfg.critic_max_grad_norm)
             if check == "epoch":
-                stopped = bool(approx_kl(self._measure(batch, self._all_picks(batch))[0]) > limit)
+                stopped = self.kl_so_far(batch) > limit
         metrics = {**self._stats.means(), "epochs_run": epochs}
         if self.objective.cfg.kl_penalty and learns:
             metrics |= self._adapt_penalty(batch)
         return metrics
+
+    def kl_so_far(self, batch: Batch) -> float:
+        """`approx_kl` of the whole batch, under today's weights."""
+        return approx_kl(self._measure(batch, self._all_picks(batch))[0]).item()
 
     def actor_backward(self, batch: Batch, picks: Picks) -> Tensor:
         """Add a minibatch's gradient to the actor, piece by piece. Returns its log ratios."""

@@ -102,7 +102,7 @@ class InspectJob(Job):
 
     def _try_checkpoint(self, look: _Look | None) -> None:
         cfg = self.cfg
-        spaces: Spaces = read_policy(str(cfg.checkpoint), cfg).spaces
+        spaces: Spaces = read_policy(str(cfg.checkpoint)).spaces
         if look and self.task is None:
             data = look.episodes.spaces(spaces.n_choices is not None)
             self._fits(spaces, data, "the dataset")

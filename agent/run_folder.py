@@ -161,5 +161,10 @@ class RunFolder:
 
     def write_failure(self, error: Exception) -> None:
         text = str(error) if isinstance(error, UserError | RunError) else repr(error)
-        with contextlib.suppress(OSError), atomic_write(self.failure) as file:
-            file.write(json.dumps({"error": text}).encode() + b"\n")
+        try_to_write(self.failure, {"error": text})
+
+
+def try_to_write(path: Path, content: dict[str, Any]) -> None:
+    """For news of a failure, which may be that of the disk."""
+    with contextlib.suppress(OSError), atomic_write(path) as file:
+        file.write(json.dumps(content).encode() + b"\n")

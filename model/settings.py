@@ -169,7 +169,8 @@ class BoundedGaussianSettings(PolicySettings):
     def noise_levels(self, levels: Sequence[float]) -> list[float]:
         if self.state_noise:
             return []
-        return _learnable(levels, self) if self.learn_noise else list(levels)
+        levels = [level for level in levels if level > 0.03]  # or the clamp takes the gradient
+        return _learnable(levels, self) if self.learn_noise else levels
 
     def check(self, prefix: str) -> None:
         super().check(prefix)

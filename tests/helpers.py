@@ -32,13 +32,13 @@ STARTED = []  # by `start_cli`, in the current test
 OBSTACLE = ["task=gym", "env.name=examples.obstacle:Obstacle-v0", "env.success_key=success"]
 SMALL = ["wandb=null", "device=cpu", "n_threads=1", "n_episodes=4", "train.val_episodes=4"]
 SHORT = [*SMALL, "env.n_envs=4", "train.n_steps=16", "train.n_train_itr=2", "critic.width=32"]
-# For tests of what lies beneath the automatic parts.
-BY_HAND = ["train.actor_lr=1e-4", "train.n_critic_warmup_itr=0", "train.guard=false"]
+SHORT += ["train.n_critic_warmup_itr=0"]  # or the actor would hardly get to learn
 
 
 def finetuner(base, *overrides):
-    cfg = policytune.load_config("finetune", [f"base_policy_path={base}", *SHORT, *overrides])
-    return policytune.TrainPPOAgent(cfg)
+    """With a plain rate and no guard, for tests of what lies beneath those."""
+    keys = [f"base_policy_path={base}", *SHORT, "train.actor_lr=1e-4", "train.guard=false"]
+    return policytune.TrainPPOAgent(policytune.load_config("finetune", [*keys, *overrides]))
 
 
 def metrics(logdir):

@@ -30,6 +30,7 @@ from .helpers import (
     explore,
     metrics,
     random_policy,
+    run_with,
     stop_after,
     weights,
 )
@@ -251,13 +252,30 @@ def test_it_learns_cartpole(keys):
 def test_every_kind_is_fine_tuned_and_resumes(kind, demos):
     keys = [f"dataset.path={demos}", f"policy={kind}", "network.width=16", "train.n_epochs=1"]
     policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "logdir=base"])
-    stop_after(3, "appo", [*TINY, "base_policy_path=base", "critic.width=16"])
+    moving = ["train.actor_lr=1e-4", "train.n_critic_warmup_itr=0"]
+    stop_after(3, "appo", [*TINY, "base_policy_path=base", "critic.width=16", *moving])
     policytune.run("appo", ["resume=run", "ray.n_workers=3"])
     rows = metrics("run")
     assert [row["updates"] for row in rows] == [1, 2, 3, 4, 5, 6]
     assert rows[0]["chain_importance_weight"] == pytest.approx(1, abs=1e-3)
     assert rows[2]["chain_importance_weight"] < 0.9999 and rows[2]["approx_kl"] > 0
     assert rows[0]["clip_range"] == pytest.approx(0.02 if kind == "diffusion" else 0.2)
+
+
+def test_workers_get_the_chosen_noise_and_the_weights_of_a_rollback(base):
+    def ruin(agent):
+        agent.best_score = {**agent.best_score, "success": 1, "success_ci": [1, 1], "episodes": 99}
+        agent.policy.tail.mlp.last.bias.data -= 5
+
+    def check(agent):
+        worker = agent.collector.workers[0]
+        worker.sample(agent.collector.sent[-1])
+        assert worker._policy.train_steps == agent.policy.train_steps
+        assert worker._policy.tail.mlp.last.bias.min() > -1
+
+    keys = [*TINY, f"base_policy_path={base}", "critic.width=16", "train.val_freq=2"]
+    result = run_with("appo", [*keys, "train.n_train_itr=3"], itr2=ruin, itr3=check)
+    assert result["rollbacks"] == 1 and "policy.noise_std" in result["auto"]
 
 
 def test_every_metric_is_explained():

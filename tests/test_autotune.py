@@ -23,6 +23,7 @@ from policytune.util.checkpoint import read_checkpoint
 from .ailing_envs import ailing
 from .helpers import (
     OBSTACLE,
+    SHORT,
     SMALL,
     finetuner,
     metrics,
@@ -178,8 +179,7 @@ def test_a_default_run_reports_its_choices_and_keeps_auto_in_its_config(skilled,
         config = yaml.safe_load(file)
     assert config["policy"]["noise_std"] == config["train"]["actor_lr"] == "auto"
     assert [row["warming_up"] for row in (rows[0], rows[-1])] == [1, 0]
-    sizes = [update_size(row["approx_kl"], 0.02, row["action_move"]) for row in rows[-10:]]
-    assert np.mean(sizes) == pytest.approx(1, abs=0.2)
+    assert np.mean([row["update_size"] for row in rows[-10:]]) == pytest.approx(1, abs=0.2)
     assert result["final"]["return"] > result["base"]["return"] + 5 and result["warnings"] == []
     steering = rows[0]["time/calibration"] + sum(row.get("time/evaluation", 0) for row in rows)
     parts = sum(row[f"time/{x}"] for row in rows for x in ("sampling", "simulator", "update"))
@@ -187,7 +187,13 @@ def test_a_default_run_reports_its_choices_and_keeps_auto_in_its_config(skilled,
 
 
 def test_a_number_turns_off_its_own_tuning_and_not_the_guard(base):
-    agent = finetuner(base, "train.actor_lr=3e-5", "policy.noise_std=0.07", "logdir=run")
+    keys = [
+        "train.actor_lr=3e-5",
+        "policy.noise_std=0.07",
+        "logdir=run",
+        f"base_policy_path={base}",
+    ]
+    agent = policytune.TrainPPOAgent(policytune.load_config("finetune", [*SHORT, *keys]))
     assert set(agent.run()["auto"]) == {"train.gamma"}
     assert {row["actor_lr"] for row in metrics("run")} == {3e-5}
     assert agent.policy.settings.noise_std == 0.07 and "rollbacks" in metrics("run")[-1]
@@ -218,6 +224,8 @@ def test_the_recipes_have_nothing_automatic(base):
 def test_noise_cannot_be_calibrated_from_scratch():
     with pytest.raises(policytune.UserError, match="measures a base policy"):
         policytune.load_config("ppo", ["task=hopper", "policy.noise_std=auto"])
+    with pytest.raises(policytune.UserError, match="this pretrain job"):
+        policytune.load_config("pretrain", ["dataset.path=.", "policy.noise_std=auto"])
     with pytest.raises(policytune.UserError, match="gamma must be a number or auto"):
         policytune.load_config("ppo", ["task=hopper", "train.gamma=automatic"])
 
@@ -263,6 +271,26 @@ def test_a_run_that_rolled_back_resumes_exactly(skilled):
     assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("whole", "cut")))
 
 
+def test_a_tuning_run_resumes_exactly_and_a_typed_rate_ends_the_guards_caution(skilled):
+    policytune.run("finetune", guarded(skilled, "whole"))
+    stop_after(5, "finetune", guarded(skilled, "cut"))
+    policytune.run("finetune", ["resume=cut"])
+    assert metrics("cut")[-1]["actor_lr"] == metrics("whole")[-1]["actor_lr"] > 1e-5
+    assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("whole", "cut")))
+
+    run_with("finetune", guarded(skilled, "hurt", "train.n_train_itr=3"), itr3=ruin)
+    policytune.run("finetune", ["resume=hurt", "train.n_train_itr=4", "train.actor_lr=2e-5"])
+    assert metrics("hurt")[2]["rollbacks"] == 1 and metrics("hurt")[3]["actor_lr"] == 2e-5
+
+
+def test_a_policy_without_noise_is_steered_by_its_kl_even_in_a_lone_step():
+    keys = ["task=cartpole", "train.actor_lr=auto", "train.update_epochs=1", "train.n_steps=16"]
+    keys += ["objective.clip_range=0.001", "train.n_train_itr=15", "logdir=run"]
+    policytune.run("ppo", [*TINY, *keys])
+    assert metrics("run")[-1]["approx_kl"] < 1e-12  # measured before the step
+    assert np.mean([row["update_size"] for row in metrics("run")[-5:]]) == pytest.approx(1, abs=0.4)
+
+
 @pytest.mark.parametrize(
     ("ailment", "keys", "warning", "words"),
     [
@@ -274,7 +302,8 @@ def test_a_run_that_rolled_back_resumes_exactly(skilled):
     ],
 )
 def test_each_symptom_is_named_once(skilled, capsys, ailment, keys, warning, words):
-    result = finetuner(skilled, *ailing(ailment), "logdir=run", *keys).run()
+    keys = [*ailing(ailment), "logdir=run", "train.n_critic_warmup_itr=auto", *keys]
+    result = finetuner(skilled, *keys).run()
     assert warning in result["warnings"] and capsys.readouterr().err.count(words) == 1
     if warning == "no_reward":
         assert all(row["warming_up"] for row in metrics("run"))

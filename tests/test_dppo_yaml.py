@@ -108,6 +108,8 @@ def test_a_finetuning_yaml_keeps_its_settings_and_its_weights(capsys):
         40,
     )
     assert config["train"].items() >= {"n_steps": 10, "decisions_per_chunk": None}.items()
+    assert "auto" not in [*config["train"].values(), *config["policy"].values()]
+    assert config["train"]["guard"] is False
     assert config["critic"]["activation"] == "mish" and not config["policy"]["shift_clamp"]
     assert [row["actor_lr"] for row in rows] == pytest.approx([1e-4, 1.5e-4])
     assert rows[0]["clip_range"] == pytest.approx(0.07)

@@ -15,6 +15,7 @@ from policytune.agent.env.vector import make_vector_env
 from policytune.agent.finetune.advantage import gae_estimator, make_batch
 from policytune.agent.finetune.minibatch import minibatches
 from policytune.agent.finetune.objective import value_loss
+from policytune.agent.finetune.rollout import draw_traces
 from policytune.model.network.linear import onednn_works, use_kernel
 from policytune.model.network.mlp import ResidualMLP
 from policytune.util import cpu
@@ -68,7 +69,8 @@ def test_pieces_change_no_gradient(base, overrides):
     batch = make_batch(
         rollout, rollout.reward, agent.policy, agent.critic, gae_estimator(0.9, 0.9), 1000
     )
-    batch.base_trace = agent._base_trace(rollout)
+    if agent.base_policy:
+        batch.base_trace = draw_traces(agent.base_policy, rollout.obs, agent.generator, 16)
     with torch.no_grad():
         agent.policy.tail.mlp.last.bias += 0.03
     picks = next(minibatches(64, agent.policy.n_decisions, 200, None, agent.generator))

@@ -17,7 +17,7 @@ from policytune.agent.inspect import inspect_job, rehearsal
 from policytune.agent.inspect.observations import check_cameras
 
 from . import dataset_files as files
-from .helpers import OBSTACLE, ROOT, SHARED, needs_shared
+from .helpers import ROOT, SHARED, needs_shared, random_policy
 
 HOPPER = ROOT / "cfg" / "data" / "hopper.npz"
 CHASE = ["task=gym", "env.name=tests.test_inspect:Chase-v0"]
@@ -208,14 +208,19 @@ def test_a_checkpoint_is_scored_as_eval_and_finetune_would(base, demos):
     assert "does not fit" in policytune.run("inspect", [*keys, "task=hopper"])["findings"][0]
 
 
+def test_a_checkpoint_explores_with_the_noise_that_finetune_would_choose(base, capsys):
+    keys = [f"checkpoint={base}", "n_episodes=8", "n_threads=1", "env.n_envs=2"]
+    assert policytune.run("inspect", keys)["exploring"]["episodes"] == 8
+    assert "auto: policy.noise_std=" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("base", "exploring", "message"),
     [(15, 12, None), (15, 2, "cuts success from 38% to 5%"), (0, 0, "succeeds in none of 40")],
 )
 def test_findings_from_the_two_scores(base, exploring, message):
     scores = [make_score(np.ones(40), np.arange(40) < n) for n in (base, exploring)]
-    cfg = policytune.load_config("inspect", [f"dataset.path={HOPPER}", *OBSTACLE])
-    said = rehearsal._check_scores(*scores, cfg)
+    said = rehearsal._check_scores(*scores, random_policy("flow"))
     assert message in said[0] if message else said == []
 
 

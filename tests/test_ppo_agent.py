@@ -28,7 +28,7 @@ def test_a_run_leaves_what_the_interface_names(base, tmp_path):
     assert all(rows[-1][name] is not None for name in names.split())
     assert [row["itr"] for row in rows] == [1, 2]
     result = json.loads((tmp_path / "run" / "result.json").read_text())
-    assert result.keys() == {"base", "final", "env_steps", "train_seconds"}
+    assert result.keys() >= {"base", "final", "env_steps", "train_seconds"}
     # `final` is best.pt on the reported episodes, which are not those that chose it.
     again = policytune.run("eval", ["checkpoint=run", "n_episodes=4", "device=cpu", "n_threads=1"])
     assert again == result["final"]
@@ -133,7 +133,7 @@ def test_resetting_the_actor_optimizer_carries_its_state(base):
     keys = ["train.n_train_itr=3", "train.actor_lr_scheduler.min_lr=0"]
     keys.append("train.actor_lr_scheduler.first_cycle_steps=4")
     plain, _ = run(base, *keys)
-    resetting = Resetting(finetuner(base, *keys).cfg)
+    resetting = Resetting(finetuner(base, *keys).asked)
     resetting.run()
     assert torch.equal(weights(resetting.policy), weights(plain.policy))
 

@@ -38,8 +38,7 @@ def key(
 
     An `auto` key may also hold AUTO, until the job that reads it puts a number in its place.
     """
-    rules = {"doc": doc, "low": low, "above": above, "high": high, "fixed": fixed}
-    rules["auto"] = auto or default == AUTO
+    rules = {"doc": doc, "low": low, "above": above, "high": high, "fixed": fixed, "auto": auto}
     return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=rules)
 
 
@@ -86,7 +85,7 @@ def _convert(hint: Any, value: Any, name: str, rules: Mapping[str, Any]) -> Any:
         return value
     value = _widen(kind, value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        allowed = _NOUNS[kind] + (" or auto" if rules.get("auto") and kind is not str else "")
+        allowed = _NOUNS[kind] + (" or auto" if rules.get("auto") else "")
         raise UserError(f"{name} must be {allowed}, but is {value!r}.")
     if kind is list:
         return [_convert(args[0], item, f"Each item of {name}", rules) for item in value]

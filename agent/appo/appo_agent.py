@@ -157,8 +157,7 @@ class TrainAPPOAgent(TrainPPOAgent):
     @property
     def _encoding_moves(self) -> bool:
         """Whether a worker's features are out of date by the time they arrive."""
-        scales = self.cfg.train.normalize_obs and not self.cfg.base_policy_path
-        return scales or self.policy.encoder.learns
+        return self._scales_observations or self.policy.encoder.learns
 
     def _after_update(self) -> None:
         self.n_updates += 1

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...model.policy.base import Policy
 from ..finetune.minibatch import all_picks
-from ..finetune.rollout import Rollout
+from ..finetune.rollout import Rollout, in_pieces
 
 
 class Judgement(NamedTuple):
@@ -46,6 +46,4 @@ class TargetNetwork:
 @torch.no_grad()
 def encode(policy: Policy, rollout: Rollout, piece_size: int) -> Tensor:
     """The rollout's features [B, F], as this policy sees them."""
-    pieces = {name: array.split(piece_size) for name, array in rollout.obs.items()}
-    rows = zip(*pieces.values(), strict=True)
-    return torch.cat([policy.encoder(dict(zip(pieces, row, strict=True))) for row in rows])
+    return torch.cat([policy.encoder(piece) for piece in in_pieces(rollout.obs, piece_size)])

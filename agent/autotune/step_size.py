@@ -12,6 +12,8 @@ import torch
 
 from ...model.network.encoder import Observations
 from ...model.policy.base import Policy
+from ..finetune.advantage import Batch
+from ..finetune.update import PPOUpdate
 
 _MOVE = 0.22  # per update, as a share of the exploration noise
 # Multiples of the nominal rate. The start is low, since the first steps of Adam are its largest.
@@ -34,6 +36,23 @@ class ActionProbe:
     @torch.no_grad()
     def _plan(self, policy: Policy) -> torch.Tensor:
         return policy.act(self._obs, self._noise)[:, : policy.settings.executed]
+
+
+class UpdateGauge:
+    """Made before an update, and read after it."""
+
+    def __init__(self, update: PPOUpdate, obs: Observations) -> None:
+        self._update, policy = update, update.policy
+        self._noise: float = getattr(policy.settings, "noise_std", None) or 0.0
+        self._probe = ActionProbe(policy, obs, update.generator) if self._noise else None
+
+    def read(self, batch: Batch, logged_kl: float) -> dict[str, float]:
+        update = self._update
+        # The logged KL is taken before each step, so it misses most of a lone epoch.
+        kl = logged_kl if update.cfg.update_epochs > 1 else update.kl_so_far(batch)
+        move = self._probe.move(update.policy) / self._noise if self._probe else 0.0
+        size = update_size(kl, update.objective.cfg.clip_range, move)
+        return {"update_size": size, **({"action_move": move} if self._probe else {})}
 
 
 def update_size(kl: float, clip_range: float, move_in_noise: float) -> float:

@@ -56,15 +56,17 @@ class Symptoms:
                 "the task's units, order and version: run inspect with the dataset and the task.",
             )
 
-    def see_update(self, itr: int, explained: float | None, first_ratio_error: float) -> None:
-        if first_ratio_error > _RATIO_TOLERANCE:
+    def see_first_ratio(self, error: float) -> None:
+        if error > _RATIO_TOLERANCE:
             self._say(
                 "first_ratio",
-                f"The first probability ratio is off 1 by {first_ratio_error:.2g}, before any "
+                f"The first probability ratio is off 1 by {error:.2g}, before any "
                 "step, so the policy scores actions differently from how it drew them. In a policy "
                 "of your own, turn off dropout and batch norm, and make `score` match `explore`; "
                 "otherwise raise policy.noise_std.",
             )
+
+    def see_critic(self, itr: int, explained: float | None) -> None:
         if not self.rewarded or explained is None or explained >= _NOTHING_EXPLAINED:
             self._explained_at = itr
         if itr - self._explained_at >= _CRITIC_WINDOW:

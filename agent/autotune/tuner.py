@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...util.console import say, warn
+from ...util.scheduler import Schedule
 from ..config.finetune import PPOConfig
 from .guard import Fall, Guard
 from .step_size import StepSize
@@ -56,6 +57,16 @@ class Tuner:
         names = [name for name in _FROM_THE_TASK if name in self.auto]
         if keys := " ".join(f"train.{name}={getattr(self._cfg.train, name)}" for name in names):
             say(f"auto: {keys}, from the task's time limit and the policy's chunk.")
+
+    def before_update(self, itr: int, explained: float | None) -> None:
+        self.symptoms.see_critic(itr, explained)
+        if self.holds_actor:
+            self.warm_up.observe(explained, self.symptoms.rewarded)
+
+    def steer(self, schedule: Schedule, size: float) -> None:
+        """Set the actor's next rate, from the `update_size` that the last one gave."""
+        self.step_size.observe(size, self.caution * schedule.get_lr() / self._cfg.train.actor_lr)
+        schedule.rescale(self.lr_scale)
 
     def after_rollback(self, fall: Fall, itr: int) -> None:
         self.warm_up = WarmUp()  # the critic knows only the policy that was given up

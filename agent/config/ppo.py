@@ -56,15 +56,15 @@ class PPOTrainConfig:
         None, "Stop when `eval/success` reaches this.", low=0, high=1
     )
     val_freq: int = key(20, "Iterations between evaluations.", low=1)
-    val_episodes: int = key(AUTO, "Episodes that choose `best.pt`.", low=1)
+    val_episodes: int = key(AUTO, "Episodes that choose `best.pt`.", low=1, auto=True)
     guard: bool = key(True, "Go back to `best.pt`, with smaller steps, when the score falls.")
     save_model_freq: int = key(20, "Iterations between saves of `last.pt`.", low=1)
     return_window: int | None = key(
         None, "Episodes that `train/return` averages; null: the iteration's.", low=1
     )
 
-    n_steps: int = key(AUTO, "Chunks per environment in an iteration.", low=1)
-    gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1)
+    n_steps: int = key(AUTO, "Chunks per environment in an iteration.", low=1, auto=True)
+    gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1, auto=True)
     gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
     reward_scale_running: bool = key(True, "Divide rewards by the spread of discounted returns.")
     reward_scale_const: float = key(1.0, "Then multiply them by this.", above=0)
@@ -89,7 +89,7 @@ class PPOTrainConfig:
     n_critic_warmup_itr: int = key(
         AUTO, "First iterations, in which only the critic learns.", low=0
     )
-    actor_lr: float = key(AUTO, "The actor's peak learning rate.", above=0)
+    actor_lr: float = key(AUTO, "The actor's peak learning rate.", above=0, auto=True)
     actor_weight_decay: float = key(0.0, "The actor's AdamW weight decay.", low=0)
     actor_lr_scheduler: SchedulerConfig = section(SchedulerConfig)
     critic_lr: float = key(1e-3, "The critic's peak learning rate.", above=0)

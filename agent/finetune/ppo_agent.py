@@ -2,21 +2,20 @@
 
 import copy
 import time
-from collections import deque
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from ...model.critic import Critic
 from ...model.policy.base import Policy
+from ...model.spaces import Spaces
 from ...util.checkpoint import read_checkpoint
-from ...util.console import say, warn
+from ...util.console import say
 from ...util.optimizer import AdamW, forget_momentum, restore_moments
 from ...util.reward_scaling import RunningRewardScaler
 from ...util.scheduler import Schedule
@@ -24,7 +23,7 @@ from ...util.seeding import generator, restore_generator, seeded_init
 from ...util.stopwatch import Stopwatch
 from ..autotune.calibration import calibrate
 from ..autotune.settle import settle
-from ..autotune.step_size import ActionProbe, update_size
+from ..autotune.step_size import UpdateGauge
 from ..autotune.tuner import Tuner
 from ..config.finetune import PPOConfig
 from ..config.idle_keys import warn_of_idle_keys
@@ -37,8 +36,9 @@ from ..policy_file import read_policy_for_task
 from ..train_agent import Metrics, TrainAgent
 from .advantage import Batch, Estimator, explained_variance, gae_estimator, make_batch
 from .objective import Objective
-from .rollout import Collector, Rollout
+from .rollout import Collector, Rollout, draw_traces
 from .schedule import make_schedule
+from .tally import EpisodeTally
 from .update import PPOUpdate
 
 _OPTIMIZERS = ("actor_optimizer", "critic_optimizer")
@@ -49,6 +49,7 @@ _PARTS = (
     "reward_scaler",
     "objective",
     "collector",
+    "tally",
     "tuner",
 )
 
@@ -65,15 +66,7 @@ class TrainPPOAgent(TrainAgent):
         cfg, auto = settle(cfg)
         self.cfg, train, self.tuner = cfg, cfg.train, Tuner(cfg, auto)
         warn_of_idle_keys(cfg)
-        own = copy.deepcopy(cfg)  # a policy settles some of its settings as it is trained
-        if cfg.base_policy_path:
-            resumes = cfg.resume and self.folder.last.exists()  # then the base may be gone
-            source = str(self.folder.last) if resumes else cfg.base_policy_path
-            self.policy = read_policy_for_task(source, own, task)
-        else:
-            self.policy = policy_for_task(own, task)
-        self.policy.begin_finetuning()
-        self.policy.reset_noise()
+        self.policy = self._starting_policy(task)
         with seeded_init(cfg.seed, "critic"):
             self.critic = Critic(
                 self.policy.encoder.n_features, task, cfg.policy.cond_steps, cfg.critic
@@ -94,10 +87,20 @@ class TrainPPOAgent(TrainAgent):
         self.objective = Objective(cfg.objective, self.policy, train.norm_adv)
         self.generator = generator(cfg.seed, "update", self.device)
         self.update = PPOUpdate(self.policy, self.critic, self.objective, train, self.generator)
-        self.recent_episodes: deque[tuple[float, bool]] = deque(maxlen=train.return_window)
-        self._new_episodes: list[tuple[float, bool]] = []
-        self._n_dropped = 0
+        self.tally = EpisodeTally(train.return_window, cfg.env.success_key is not None)
         self._first_times: Metrics = {}
+
+    def _starting_policy(self, task: Spaces) -> Policy:
+        cfg = copy.deepcopy(self.cfg)  # a policy settles some of its settings as it is trained
+        if cfg.base_policy_path:
+            resumes = cfg.resume and self.folder.last.exists()  # then the base may be gone
+            source = str(self.folder.last) if resumes else cfg.base_policy_path
+            policy = read_policy_for_task(source, cfg, task)
+        else:
+            policy = policy_for_task(cfg, task)
+        policy.begin_finetuning()
+        policy.reset_noise()
+        return policy
 
     @property
     def view(self) -> View:
@@ -169,54 +172,39 @@ class TrainPPOAgent(TrainAgent):
         """Count new experience from the environments `envs`, and scale its rewards [T, E]."""
         self.tuner.symptoms.see_rollout(rollout)
         self.env_steps += rollout.env_steps
-        self._new_episodes += rollout.episodes
-        self._n_dropped += int(rollout.void.sum())
+        self.tally.add(rollout)
         rewards = rollout.reward
         if self.cfg.train.reward_scale_running:
             rewards = self.reward_scaler(rewards, rollout.ended, envs)
         return rewards * self.cfg.train.reward_scale_const
 
     def _learn(self, rollout: Rollout, rewards: np.ndarray, estimate: Estimator) -> Metrics:
-        batch = make_batch(
-            rollout, rewards, self.policy, self.critic, estimate, self.update.piece_size
-        )
+        piece_size = self.update.piece_size
+        batch = make_batch(rollout, rewards, self.policy, self.critic, estimate, piece_size)
         if not len(batch.values):
             return {}
-        batch.base_trace = self._base_trace(batch)
-        explained, tuner = explained_variance(batch), self.tuner
+        if self.base_policy:
+            batch.base_trace = draw_traces(self.base_policy, batch.obs, self.generator, piece_size)
         if self.itr == 0 and self.cfg.base_policy_path:
-            tuner.symptoms.see_first_observations(rollout, self.policy.encoder)
-        if tuner.holds_actor:
-            tuner.warm_up.observe(explained, tuner.symptoms.rewarded)
+            self.tuner.symptoms.see_first_observations(rollout, self.policy.encoder)
+        explained = explained_variance(batch)
+        self.tuner.before_update(self.itr, explained)
         if self.warming_up:
             metrics = self.update.run(batch, None, self.critic_optimizer)
         else:
             metrics = self._update_actor(batch, rollout)
-        tuner.symptoms.see_update(
-            self.itr, explained, metrics["first_ratio_error"] if self.on_policy else 0
-        )
+        if self.on_policy:
+            self.tuner.symptoms.see_first_ratio(metrics["first_ratio_error"])
         return metrics | {"rollout_mb": rollout.megabytes, "explained_variance": explained}
 
     def _update_actor(self, batch: Batch, rollout: Rollout) -> Metrics:
         """And the critic. With `actor_lr=auto`, this update's size sets the next one's rate."""
         if "actor_lr" not in self.tuner.auto:
             return self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
-        noise = getattr(self.policy.settings, "noise_std", None)
-        probe = ActionProbe(self.policy, rollout.glimpses, self.generator) if noise else None
+        gauge = UpdateGauge(self.update, rollout.glimpses)
         metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
-        if probe and noise:
-            metrics["action_move"] = probe.move(self.policy) / noise
-        # The logged KL is taken before each step, so it misses most of a lone epoch.
-        kl = (
-            metrics["approx_kl"]
-            if self.cfg.train.update_epochs > 1
-            else self.update.kl_so_far(batch)
-        )
-        size = update_size(kl, self.cfg.objective.clip_range, metrics.get("action_move", 0.0))
-        schedule = self.actor_lr_scheduler
-        share = self.tuner.caution * schedule.get_lr() / self.cfg.train.actor_lr
-        self.tuner.step_size.observe(size, share)
-        schedule.rescale(self.tuner.lr_scale)
+        metrics |= gauge.read(batch, metrics["approx_kl"])
+        self.tuner.steer(self.actor_lr_scheduler, metrics["update_size"])
         return metrics
 
     @property
@@ -249,24 +237,17 @@ class TrainPPOAgent(TrainAgent):
         schedule.rescale(self.tuner.lr_scale)
         return optimizer, schedule
 
-    @torch.no_grad()
-    def _base_trace(self, batch: Batch) -> Tensor | None:
-        """What the frozen base policy draws at the visited states."""
-        if (base := self.base_policy) is None:
-            return None
-        every_row = torch.arange(len(batch.features), device=self.device)
-        traces = []
-        for rows in every_row.split(self.update.piece_size):
-            obs = {name: array[rows] for name, array in batch.obs.items()}
-            traces.append(base.explore(obs, base.draw_noise(len(rows), self.generator)).trace)
-        return torch.cat(traces)
-
     def _update_scaling(self, rollout: Rollout) -> None:
         """Only between iterations, so that a rollout is judged under the scaling that made it."""
         if self.cfg.train.normalize_obs:
             self.critic.private.observe(rollout.obs)
-            if not self.cfg.base_policy_path:
-                self.policy.encoder.observe(rollout.obs)
+        if self._scales_observations:
+            self.policy.encoder.observe(rollout.obs)
+
+    @property
+    def _scales_observations(self) -> bool:
+        """A base policy keeps the scaling of its dataset."""
+        return self.cfg.train.normalize_obs and not self.cfg.base_policy_path
 
     def _step_schedules(self) -> None:
         progress = self._progress_after(self.itr + 1)
@@ -281,20 +262,9 @@ class TrainPPOAgent(TrainAgent):
 
     def _describe(self) -> Metrics:
         """The episodes since the last call, and where the schedules stand."""
-        new, self._new_episodes = self._new_episodes, []
-        dropped, self._n_dropped = self._n_dropped, 0
         times, self._first_times = self._first_times, {}
-        if dropped:
-            warn(f"{dropped} episodes were dropped: the simulator crashed or gave NaN.")
-        if self.cfg.train.return_window is None:
-            self.recent_episodes.clear()
-        self.recent_episodes.extend(new)
-        means = np.mean(self.recent_episodes, 0).tolist() if self.recent_episodes else [None, None]
         return {
-            "train/return": means[0],
-            **({"train/success": means[1]} if self.cfg.env.success_key else {}),
-            "train/episodes": len(new),
-            "train/dropped_episodes": dropped,
+            **self.tally.report(),
             "actor_lr": self.actor_optimizer.param_groups[0]["lr"],
             "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
             "clip_range": self.objective.clip_ranges[-1].item(),
@@ -333,7 +303,6 @@ class TrainPPOAgent(TrainAgent):
             "base_policy": self.base_policy and self.base_policy.state_dict(),
             "base_score": self.base_score,
             "noise_std": getattr(self.policy.settings, "noise_std", None),
-            "recent_episodes": list(self.recent_episodes),
             "generator": self.generator.get_state(),
         }
 
@@ -346,7 +315,6 @@ class TrainPPOAgent(TrainAgent):
         if self.base_policy:
             self.base_policy.load_state_dict(state["base_policy"])
         self.base_score = state["base_score"]
-        self.recent_episodes.extend(state["recent_episodes"])
         restore_generator(self.generator, state["generator"])
         if "noise_std" in self.tuner.auto:
             self._set_noise(state["noise_std"])

@@ -1,6 +1,7 @@
 """Collecting experience: a policy, environments and random generators in, plain data out."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -195,6 +196,23 @@ class Collector:
                 "repeat them from their seeds and actions."
             )
             self._restart(astray)
+
+
+@torch.no_grad()
+def draw_traces(
+    policy: Policy, obs: Observations, generator: torch.Generator, piece_size: int
+) -> Tensor:
+    """[B, ...]: what another policy draws at a rollout's observations."""
+    traces = []
+    for piece in in_pieces(obs, piece_size):
+        rows = len(next(iter(piece.values())))
+        traces.append(policy.explore(piece, policy.draw_noise(rows, generator)).trace)
+    return torch.cat(traces)
+
+
+def in_pieces(obs: Observations, size: int) -> Iterator[Observations]:
+    for arrays in zip(*(array.split(size) for array in obs.values()), strict=True):
+        yield dict(zip(obs, arrays, strict=True))
 
 
 def _spread(n_steps: int, n_envs: int) -> dict[int, list[int]]:

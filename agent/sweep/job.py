@@ -12,14 +12,13 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, open_dict
 
-from ...util.atomic import atomic_write
 from ...util.console import warn
 from ...util.errors import RunError, UserError
 from .. import launch
 from ..config.compose import CONFIG_ERRORS, explain, typed_overrides
 from ..config.schema import JOBS
 from ..convert import dppo_run
-from ..run_folder import RunFolder
+from ..run_folder import RunFolder, try_to_write
 from .stopping import WorkerPool, run_preemptible
 
 
@@ -59,7 +58,7 @@ class SweepJob:
             warn(f"Job {hydra.job.num} failed: {outcome['error']}")
             _mark_failed(folder, {name: outcome[name] for name in ("error", "overrides")})
         _free_memory()
-        _write(self.ledger / f"{hydra.job.num}.json", outcome)
+        try_to_write(self.ledger / f"{hydra.job.num}.json", outcome)
         if "error" in outcome and self.raises:
             raise RunError(outcome["error"])
         return outcome.get("score")
@@ -90,7 +89,7 @@ def _mark_failed(folder: RunFolder, record: dict[str, Any]) -> None:
     """Unless the run has said how it ended, or another process is running it."""
     with suppress(UserError), folder.locked() if folder.config.exists() else nullcontext():
         if not (folder.failure.exists() or folder.result.exists()):
-            _write(folder.failure, record)
+            try_to_write(folder.failure, record)
 
 
 def _failure(error: Exception, job: str) -> dict[str, Any]:
@@ -100,8 +99,3 @@ def _failure(error: Exception, job: str) -> dict[str, Any]:
         return {"error": str(error), "mistake": isinstance(error, UserError)}
     traceback.print_exception(error)
     return {"error": repr(error), "mistake": False}
-
-
-def _write(path: Path, content: dict[str, Any]) -> None:
-    with suppress(OSError), atomic_write(path) as file:  # the disk may be what failed
-        file.write(json.dumps(content).encode() + b"\n")

@@ -152,10 +152,11 @@ def test_collect_records_every_step_inside_a_chunk(base):
 
 
 @needs_shared
-def test_door_brings_its_settings_to_finetuning():
+def test_door_is_fine_tuned_with_the_settings_of_any_other_task():
     pytest.importorskip("gymnasium_robotics")
     keys = [f"dataset.path={SHARED / 'data' / 'minari_door'}", "train.n_epochs=1", "logdir=base"]
     result = policytune.run("pretrain", ["task=door", *keys, *SMALL, "network.width=32"])
     assert result["final"]["success"] == 0
     cfg = policytune.load_config("finetune", ["base_policy_path=base"])
-    assert cfg.env.task == "door" and cfg.policy.noise_std < 0.05
+    other = policytune.load_config("finetune", ["base_policy_path=base", "task=hopper"])
+    assert cfg.env.task == "door" and (cfg.train, cfg.policy) == (other.train, other.policy)

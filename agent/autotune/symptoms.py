@@ -14,6 +14,7 @@ _LONG_EPISODE = 5000  # steps
 _RATIO_TOLERANCE = 0.02
 _CRITIC_WINDOW, _NOTHING_EXPLAINED = 20, 0.05
 _FAR = 5.0  # in half-ranges of the demonstrations, from their centre
+_FAR_SHARE = 0.85  # a failing episode strays too, but it starts where the demonstrations do
 
 
 class Symptoms:
@@ -46,8 +47,8 @@ class Symptoms:
         if not encoder.state_keys or encoder.scaler.count:  # no dataset scaled it
             return
         with torch.no_grad():
-            distance = encoder.scaler(encoder.state(rollout.obs)[:, -1]).abs().median(0).values
-        if far := (distance > _FAR).nonzero().flatten().tolist():
+            outside = encoder.scaler(encoder.state(rollout.obs)[:, -1]).abs() > _FAR  # [B, Do]
+        if far := (outside.float().mean(0) > _FAR_SHARE).nonzero().flatten().tolist():
             names = encoder.transforms.names
             listed = ", ".join(names[index] for index in far[:5]) + (", ..." if far[5:] else "")
             self._say(

@@ -87,7 +87,7 @@ class PPOTrainConfig:
     bc_loss_coeff: float = key(0.1, "Weight of that loss.", low=0)
 
     n_critic_warmup_itr: int = key(
-        AUTO, "First iterations, in which only the critic learns.", low=0
+        AUTO, "First iterations, in which only the critic learns.", low=0, auto=True
     )
     actor_lr: float = key(AUTO, "The actor's peak learning rate.", above=0, auto=True)
     actor_weight_decay: float = key(0.0, "The actor's AdamW weight decay.", low=0)

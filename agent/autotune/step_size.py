@@ -1,8 +1,8 @@
 """The actor's step size, steered by how far each update moves the policy.
 
-Two limits apply, and the nearer one steers. What foretells damage on every task is the move of
-the planned actions, measured against the noise that the task was found to bear. The KL keeps a
-policy with an exact ratio inside its clip range, where its actions move far less.
+Two limits apply, and the nearer one steers. One is on the move of the planned actions, measured
+against the noise that the task was found to bear. The other keeps the ratio's spread within the
+clip range. docs/autotune.md has the experiment behind them.
 """
 
 import math

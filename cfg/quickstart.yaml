@@ -9,6 +9,7 @@ defaults:
   - optional tuning/pretrain_task: ${task}
   - optional tuning/pretrain_pair: ${task}_${policy}
   - optional tuning/finetune_policy: ${policy}
+  - optional tuning/quickstart_pair: ${task}_${policy}
   - experiment: null
   - override hydra/job_logging: none
 

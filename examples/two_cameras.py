@@ -9,6 +9,7 @@ the dataset's keys to the environment's.
 import argparse
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,13 @@ def demonstrate(seed: int) -> list[dict[str, np.ndarray]]:
 
 def write_video(path: Path, frames: list[np.ndarray]) -> None:
     """With LeRobot's encoder and settings."""
+    # Under root, that encoder leaves its caller's thread at real-time priority, where it and
+    # every process it starts would starve the machine. So it gets a thread of its own.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(_encode, path, frames).result()
+
+
+def _encode(path: Path, frames: list[np.ndarray]) -> None:
     import av
 
     os.environ.setdefault("SVT_LOG", "1")  # errors only

@@ -31,6 +31,14 @@ def no_job_is_left_running():
             process.wait()
 
 
+@pytest.fixture(autouse=True)
+def priority_is_left_alone():
+    """A video encoder can make the process real-time, and later tests then starve each other."""
+    before = os.sched_getscheduler(0)
+    yield
+    assert os.sched_getscheduler(0) == before
+
+
 @pytest.fixture(scope="session")
 def demos(tmp_path_factory):
     path = tmp_path_factory.mktemp("demos") / "obstacle.npz"

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
@@ -23,17 +22,8 @@ from .helpers import ROOT, SMALL, alive, cli, metrics, n_rows, start_cli, wait_u
 TINY = ["--config-name=ppo", "task=cartpole", "logdir=sweep", "env.n_envs=2", "train.n_steps=16"]
 SWEEP = [*TINY, "--multirun", *SMALL, "train.update_epochs=1", "train.n_train_itr=2"]
 LONG = [*SWEEP, "train.n_train_itr=100000", "train.val_freq=100000", "train.save_model_freq=100000"]
-LONG += ["_target_=tests.test_sweeps.Dozing"]
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 SEARCH = ["hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=0", "hydra.sweeper.n_trials=5"]
-
-
-class Dozing(policytune.TrainPPOAgent):
-    """Two endless, busy jobs on two cores have been seen to starve the test that watches them."""
-
-    def run_iteration(self):
-        time.sleep(0.2)
-        return super().run_iteration()
 
 
 class Troubled(policytune.TrainPPOAgent):

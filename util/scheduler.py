@@ -88,6 +88,17 @@ class LinearDecay(Schedule):
         return interpolate(self.max_lr, self.min_lr, self.progress)
 
 
+class CosineDecay(Schedule):
+    """Falls on half a cosine as the run's budget is used."""
+
+    def __init__(self, optimizer: Optimizer, peak: float, final_factor: float) -> None:
+        self.peak, self.least = peak, peak * final_factor
+        super().__init__(optimizer)
+
+    def get_lr(self) -> float:
+        return self.least + (self.peak - self.least) * half_cosine(min(self.progress, 1))
+
+
 def half_cosine(share: float) -> float:
     """1 at share 0, falling to 0 at share 1."""
     return 0.5 * (1 + math.cos(math.pi * share))

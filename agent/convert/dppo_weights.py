@@ -19,7 +19,7 @@ from ...model.spaces import Spaces
 from ...util.checkpoint import read_tensors
 from ...util.errors import UserError
 from ...util.seeding import seeded_init
-from ..dataset.npz import read_ranges
+from ..dataset.dppo_scaling import read_ranges
 from .dppo_file import DPPOFile
 
 

@@ -37,39 +37,38 @@ def flat_source(
     n_steps = _rows(_readable(arrays, counted, path))
     lengths = _lengths(arrays, n_steps, path)
     firsts, total = lengths.cumsum() - lengths, int(lengths.sum())
-    # An observation may follow each episode's last action.
-    with_finals = {total + len(lengths): firsts + np.arange(len(lengths))}
 
-    def column(name: str, layouts: dict[int, np.ndarray]) -> Column:
+    def column(name: str, is_obs: bool) -> Column:
         array = arrays[name]
         if isinstance(array, Column):
             return array
-        starts = {**layouts, total: firsts}.get(_rows(array))
+        # An observation may follow each episode's last action.
+        has_finals = is_obs and _rows(array) == total + len(lengths)
 
         def locate(episode: int) -> tuple[Any, int]:
-            if starts is None:
+            if not has_finals and _rows(array) != total:
                 raise UserError(
                     f"{path}: {name} has shape {list(array.shape)}, but the episodes add up to "
                     f"{total} steps. Give each step one row."
                 )
-            return array, int(starts[episode])
+            return array, int(firsts[episode]) + (episode if has_finals else 0)
 
         return Column(array.shape[1:], array.dtype, locate)
 
-    obs = {key: column(name, with_finals) for key, name in obs_names.items()}
-    others = {name: column(name, {}) for name in arrays if name not in obs_names.values()}
+    obs = {key: column(name, is_obs=True) for key, name in obs_names.items()}
+    others = {name: column(name, is_obs=False) for name in arrays if name not in obs_names.values()}
     return Source(path, kind, lengths, obs, others)
 
 
-def lone_name(column: Any, shape: tuple[int, ...]) -> str:
+def lone_name(shape: tuple[int, ...], dtype: Any) -> str:
     """An observation without a name gets the one that a simulator's lone array has."""
-    return "image" if is_image(shape, column.dtype) else "state"
+    return "image" if is_image(shape, dtype) else "state"
 
 
 def _usual_obs(arrays: dict[str, Any]) -> dict[str, str]:
     found = {}
     if name := next((name for name in _LONE_OBS if name in arrays), None):
-        found[lone_name(arrays[name], arrays[name].shape[1:])] = name
+        found[lone_name(arrays[name].shape[1:], arrays[name].dtype)] = name
     if name := next((name for name in _LONE_IMAGES if name in arrays), None):
         found.setdefault("image", name)
     for name in arrays:
@@ -103,27 +102,28 @@ def _lengths(arrays: dict[str, Any], n_steps: int, path: Path) -> np.ndarray:
         whole = values.dtype.kind != "f" or (np.isfinite(values).all() and not (values % 1).any())
         if not whole or (values < 0).any():
             raise UserError(f"{path}: {name} must be whole numbers, not NaN and not negative.")
-        check_size(int(values.max(initial=0)) * (name not in _NUMBERS), f"{path}: {name}")
+        if name not in _NUMBERS:  # an episode's number may be huge, but not a count of steps
+            check_size(int(values.max(initial=0)), f"{path}: {name}")
         return values.astype(np.int64)
 
     def present(names: tuple[str, ...]) -> list[str]:
         return [name for name in names if name in arrays]
 
     if names := present(_LENGTHS):
-        return whole_numbers(names[0], False)
+        return whole_numbers(names[0], per_step=False)
     if names := present(_ENDS):
-        ends = whole_numbers(names[0], False)
+        ends = whole_numbers(names[0], per_step=False)
         # `imitation` lists the points between episodes, and leaves out the last end.
         lengths = np.diff(np.append(ends, n_steps) if names[0] == "indices" else ends, prepend=0)
         if (lengths < 0).any():
             raise UserError(f"{path}: {names[0]} must ascend, up to the {n_steps} actions.")
         return lengths
     if names := present(_NUMBERS):
-        ends = np.flatnonzero(np.diff(whole_numbers(names[0], True))) + 1
+        ends = np.flatnonzero(np.diff(whole_numbers(names[0], per_step=True))) + 1
     elif names := present(_START_FLAGS):
-        ends = np.flatnonzero(whole_numbers(names[0], True))
+        ends = np.flatnonzero(whole_numbers(names[0], per_step=True))
     elif names := present(_END_FLAGS):
-        ends = np.flatnonzero(sum(whole_numbers(name, True) for name in names)) + 1
+        ends = np.flatnonzero(sum(whole_numbers(name, per_step=True) for name in names)) + 1
     else:
         raise UserError(
             f"{path} does not say where its episodes end: it holds {list(arrays)[:12]}. "

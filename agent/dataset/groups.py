@@ -80,7 +80,7 @@ def grouped_source(
             others[name] = column(name, (0,) if name in actions else (0, 1))
             continue
         seen = column(name, (0, 1))  # an observation may follow the last action
-        obs[name[len(obs_group) + 1 :] or lone_name(seen, seen.shape)] = seen
+        obs[name[len(obs_group) + 1 :] or lone_name(seen.shape, seen.dtype)] = seen
     return Source(path, kind, np.array(lengths), obs, others, list(episodes))
 
 

@@ -12,8 +12,16 @@ from ...util.errors import UserError
 from ...util.imports import import_extra
 from .arrow import to_numpy
 from .pictures import EncodedColumn, looks_encoded
-from .source import ACTION_NAMES, Column, Source, Unreadable, check_size, reading
-from .video import Clip, VideoColumn, is_lfs_pointer
+from .source import (
+    ACTION_NAMES,
+    Column,
+    Source,
+    Unreadable,
+    check_size,
+    reading,
+    refuse_lfs_pointer,
+)
+from .video import Clip, VideoColumn
 
 _FIELD = re.compile(r"\{(video_key|episode_chunk|(?:episode|chunk|file)_index)(:0?\d?d)?\}")
 
@@ -92,8 +100,7 @@ def open_lerobot(root: Path) -> Source:
 def _episodes(parquet: Any, files: list[Path], fps: float) -> dict[int, _Episode]:
     found: dict[int, _Episode] = {}
     for file in files:
-        if is_lfs_pointer(file):
-            raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+        refuse_lfs_pointer(file)
         with reading(file), parquet.ParquetFile(file) as table:
             check_size(_declared_bytes(table.metadata), file)
             wanted = {"episode_index", "frame_index", "timestamp"} & {*table.schema_arrow.names}
@@ -146,6 +153,7 @@ def _clips(
     for number, episode in episodes.items():
         chunk, file_number, offset = places.get(number, [None] * 3)
         if offset is None and "file_index" in template:
+            # Not listed. A path that cannot exist makes it count as an episode without video.
             clips.append(Clip(root / "meta" / "episodes" / f"(episode {number})", episode.times))
             continue
         name = template.format(

@@ -10,6 +10,7 @@ import numpy as np
 from ...model.spaces import Spaces
 from ...util.errors import UserError, suggest
 from ..config.pretrain import DatasetConfig
+from ..env.one_hot import one_hot
 from .cache import cache_folder
 from .episodes import Episodes
 from .pictures import Pictures, picture_shape
@@ -37,8 +38,8 @@ def load(
     lengths = np.array([span.stop for span in spans])
     parts = _action_columns(source, cfg.action_keys, places)
     n_steps = sum(span.stop for span in spans)
-    budget = sum(_bytes(column, n_steps) for column in parts.values())
-    check_size(budget, f"{source.path}: {next(iter(parts))}")
+    n_bytes = sum(_bytes(column, n_steps) for column in parts.values())
+    check_size(n_bytes, f"{source.path}: {next(iter(parts))}")
     actions = _read_actions(source, parts, spans, task)
 
     left_out = {} if keys else _left_out(source, list(parts), places, task)
@@ -50,11 +51,11 @@ def load(
         if shape:
             obs[name] = Pictures(source, name, column, spans, shape)
             continue
-        budget += _bytes(column, n_steps)
-        check_size(budget, f"{source.path}: the observation {name!r}")
+        n_bytes += _bytes(column, n_steps)
+        check_size(n_bytes, f"{source.path}: the observation {name!r}")
         values = _read(source, f"the observation {name!r}", column, spans)
-        obs[name] = _one_hot(values, task.one_hot.get(name)) if task else values
-    copies = [] if keys else [name for name, values in obs.items() if _equal(values, actions)]
+        obs[name] = _as_in_task(values, task.one_hot.get(name)) if task else values
+    copies = [] if keys else [name for name, values in obs.items() if _is_copy(values, actions)]
     if len(copies) < len(obs):
         left_out |= dict.fromkeys(copies, "is a copy of the action")
     obs = {name: values for name, values in obs.items() if name not in left_out}
@@ -64,11 +65,7 @@ def load(
             f"{source.path} has no observation to learn from.{reasons} Name one in "
             f"policy.obs_keys, from {[*source.obs, *source.others]}."
         )
-
-    rewards, columns = None, {**source.obs, **source.others}
-    name = next((name for name in _REWARD_NAMES if name in columns), "")
-    if name and not columns[name].unusable(places) and math.prod(columns[name].shape) == 1:
-        rewards = _read(source, name, columns[name], spans).ravel()
+    rewards = _read_rewards(source, spans, places)
     return Episodes(obs, actions, lengths, rewards, places, left_out)
 
 
@@ -201,19 +198,21 @@ def _read(source: Source, label: str, column: Column, spans: list[Span]) -> np.n
     return values[:, None] if values.ndim == 1 else values
 
 
-def _equal(values: Any, actions: np.ndarray) -> bool:
+def _read_rewards(source: Source, spans: list[Span], places: list[int]) -> np.ndarray | None:
+    columns = {**source.obs, **source.others}
+    name = next((name for name in _REWARD_NAMES if name in columns), None)
+    if name is None or columns[name].unusable(places) or math.prod(columns[name].shape) != 1:
+        return None
+    return _read(source, name, columns[name], spans).ravel()
+
+
+def _is_copy(values: Any, actions: np.ndarray) -> bool:
+    """Choices and constants can equal an observation by chance, and so do not count."""
     moves = actions.dtype.kind == "f" and bool((actions != actions[0]).any())
     return moves and isinstance(values, np.ndarray) and np.array_equal(values, actions)
 
 
-def _one_hot(values: np.ndarray, parts: list[list[int]] | None) -> np.ndarray:
-    """Discrete observations as the task gives them, if the file has them as numbers."""
-    if not parts or values[0].size != len(parts):
-        return values
-    columns = values.reshape(len(values), -1).T
-    hot = [
-        column[:, None] == first + np.arange(count)
-        for column, (first, count) in zip(columns, parts, strict=True)
-    ]
-    fits = all(part.any(1).all() for part in hot)
-    return np.concatenate(hot, 1).astype(np.float32) if fits else values
+def _as_in_task(values: np.ndarray, parts: list[list[int]] | None) -> np.ndarray:
+    """A discrete observation is one-hot in the task. The file may have it so, or as numbers."""
+    hot = one_hot(values.reshape(len(values), -1), parts) if parts else None
+    return values if hot is None else hot

@@ -1,11 +1,10 @@
-"""Finding a dataset, and choosing its reader from its content."""
+"""Opening a dataset, with the reader that its content calls for."""
 
 import os
 import posixpath
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from pathlib import Path
 
 import h5py
@@ -13,23 +12,19 @@ import h5py
 from ...util.errors import UserError
 from ..config.pretrain import DatasetConfig
 from .episodes import Episodes
+from .find import FORMATS, find_dataset, is_lerobot, is_zarr
 from .hdf5 import open_hdf5
 from .lerobot import open_lerobot
 from .load import decode_pictures, load
 from .minari import open_minari_tables
 from .npz import open_npz
 from .replay_buffer import MARKERS, open_zarr
-from .source import Source, reading
-from .video import is_lfs_pointer
-
-_SUFFIXES = (".npz", ".hdf5", ".h5", ".zip")  # only for searching a folder
-_MOST_FOLDERS = 2000
-_FORMATS = "an npz, HDF5 or zarr file, or a LeRobot or Minari folder"
+from .source import Source, reading, refuse_lfs_pointer
 
 
-def read_dataset(path: str | Path, normalization_path: str | None = None) -> Episodes:
+def read_dataset(path: str | Path) -> Episodes:
     """Every episode, with the default observation keys."""
-    with open_dataset(path, normalization_path) as source:
+    with open_dataset(path) as source:
         if source.objection:
             raise UserError(source.objection)
         return decode_pictures(load(source, DatasetConfig()), None)
@@ -49,11 +44,11 @@ def open_dataset(path: str | Path, normalization_path: str | None = None) -> Ite
 
 def _open(path: Path, units: Path | None, resources: ExitStack) -> Source:
     if path.is_dir():
-        if (path / "meta" / "info.json").is_file():
+        if is_lerobot(path):
             return open_lerobot(path)
-        return open_zarr(path, None, resources) if _is_zarr(path) else open_minari_tables(path)
+        return open_zarr(path, None, resources) if is_zarr(path) else open_minari_tables(path)
     if not path.is_file():
-        raise UserError(f"{path} is not a file or a folder. Set dataset.path to {_FORMATS}.")
+        raise UserError(f"{path} is not a file or a folder. Set dataset.path to {FORMATS}.")
     if not os.access(path, os.R_OK):
         raise UserError(f"Cannot open {path}: permission denied.")
     with path.open("rb") as stream:
@@ -72,42 +67,8 @@ def _open(path: Path, units: Path | None, resources: ExitStack) -> Source:
             f"{path} is a pickle, and pickles are never loaded, since they can run code. "
             "Save its arrays with numpy.savez (see docs/data.md)."
         )
-    if is_lfs_pointer(path):
-        raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    refuse_lfs_pointer(path)
     what = "is in no format that we read" if start else "is empty"
     if start.startswith(b"\x93NUMPY"):
         what = "is a single array or a pickle, as numpy.save writes"
-    raise UserError(f"{path} {what}. Set dataset.path to {_FORMATS}.")
-
-
-def find_dataset(path: Path) -> Path:
-    """A folder stands for the one dataset at or below it."""
-    if not path.is_dir():
-        return path
-    for name in ("dataset.npz", "train.npz"):
-        if (path / name).is_file():
-            return path / name
-    found = []
-    for top, folders, names in islice(os.walk(path, followlinks=True), _MOST_FOLDERS):
-        folder = Path(top)
-        folders[:] = sorted(name for name in folders if name[0] != ".")
-        minari = "metadata.json" in names and any(map(str.isdecimal, folders))
-        if minari or _is_zarr(folder) or (folder / "meta" / "info.json").is_file():
-            found.append(folder)
-            folders.clear()
-        else:
-            files = [name for name in sorted(names) if name.endswith(_SUFFIXES) and name[0] != "."]
-            found += [folder / name for name in files]
-    found = [each for each in found if each.name != "normalization.npz"] or found
-    if len(found) != 1:
-        raise UserError(
-            f"{path} holds {len(found)} datasets. Set dataset.path to one: "
-            + ", ".join(map(str, found[:5]))
-            if found
-            else f"{path} holds no dataset. Set dataset.path to {_FORMATS}."
-        )
-    return found[0]
-
-
-def _is_zarr(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in MARKERS)
+    raise UserError(f"{path} {what}. Set dataset.path to {FORMATS}.")

@@ -14,7 +14,7 @@ from typing import Any
 from ...util.errors import first_line
 from ...util.imports import import_extra
 from .flat import flat_source
-from .source import ACTION_NAMES, MAX_BYTES, Damaged, Source, Unreadable, reading
+from .source import ACTION_NAMES, MAX_BYTES, PICKLED, Damaged, Source, Unreadable, reading
 
 MARKERS = (".zgroup", ".zarray", "zarr.json")
 
@@ -61,7 +61,11 @@ def open_zarr(path: Path, archive: zipfile.ZipFile | None, resources: ExitStack)
             )
     if "meta/episode_ends" in arrays:
         ends = {"episode_ends": arrays["meta/episode_ends"]}
-        data = {name[5:]: array for name, array in arrays.items() if name.startswith("data/")}
+        data = {
+            name.removeprefix("data/"): array
+            for name, array in arrays.items()
+            if name.startswith("data/")
+        }
         obs = {name: name for name in data if name.split("/")[0] not in ACTION_NAMES}
         source = flat_source(path, "diffusion_policy_zarr", {**data, **ends}, obs)
     else:
@@ -96,7 +100,7 @@ def _count_chunks(files: set[str], markers: list[str]) -> Counter[str]:
 def _open_array(zarr: Any, store: Any, folder: str, metadata: dict[str, Any], version: int) -> Any:
     codecs = [metadata.get(name) for name in ("compressor", "filters", "codecs")]
     if "pickle" in json.dumps(codecs).lower():
-        return Unreadable("is pickled, and pickles are never loaded")
+        return PICKLED
     last = metadata.get("compressor") or (metadata.get("codecs") or [{}])[-1]
     if "blosc" in (last.get("id"), last.get("name")):
         store = _checking_blosc(zarr, store)

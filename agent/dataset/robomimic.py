@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 
 from ...util.errors import UserError
+from .find import find_dataset
 from .groups import hdf5_groups, numbered
 from .hdf5_arrays import checked
 from .source import Source, reading
@@ -33,8 +34,6 @@ def open_robomimic(file: Any, path: Path) -> Source:
 
 def read_env_args(path: str | Path) -> dict[str, Any] | None:
     """`env_name` and `env_kwargs` of the simulator that made the file, if it names one."""
-    from .read import find_dataset
-
     found = find_dataset(Path(path).expanduser())
     with reading(found):
         if not (found.is_file() and h5py.is_hdf5(found)):

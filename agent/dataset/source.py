@@ -78,6 +78,9 @@ class Damaged(Unreadable):
     """An array that is never left out for being unreadable: a run that needs it is refused."""
 
 
+PICKLED = Unreadable("is pickled, and pickles are never loaded")
+
+
 def _rows_per_block(array: Any) -> int:
     """Whole chunks of a compressed array, as far as memory allows."""
     row_bytes = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)
@@ -113,6 +116,16 @@ def check_size(array_bytes: int, what: object) -> None:
             f"{MAX_BYTES // 2**30} GiB in memory. If that size is real, read less of it with "
             "dataset.episodes or policy.obs_keys."
         )
+
+
+def is_lfs_pointer(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(23) == b"version https://git-lfs"
+
+
+def refuse_lfs_pointer(file: Path) -> None:
+    if is_lfs_pointer(file):
+        raise UserError(f"{file} is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
 
 @contextmanager

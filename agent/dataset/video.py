@@ -9,17 +9,12 @@ import numpy as np
 
 from ...util.errors import UserError
 from ...util.imports import import_extra
-from .source import Column, Size, Span, reading
+from .source import Column, Size, Span, is_lfs_pointer, reading
 
 
 class Clip(NamedTuple):
     file: Path
     times: np.ndarray  # each step's moment in the file, in seconds
-
-
-def is_lfs_pointer(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(23) == b"version https://git-lfs"
 
 
 class VideoColumn(Column):

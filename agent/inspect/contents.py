@@ -6,8 +6,8 @@ import numpy as np
 
 from ...model.settings import PolicySettings
 from ...util.console import say
+from ..dataset.dppo_scaling import unit_range_mark
 from ..dataset.episodes import Episodes
-from ..dataset.npz import unit_range_mark
 from ..dataset.source import Source
 from .states import States, span
 

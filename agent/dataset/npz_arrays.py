@@ -1,0 +1,54 @@
+"""An npz file's arrays, each left unread until it is needed."""
+
+import math
+import zipfile
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ...util.errors import UserError
+from .source import PICKLED, check_size
+
+
+def arrays_in(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for item in archive.infolist():
+        if item.filename.endswith(".npy") and not item.filename.startswith("__MACOSX"):
+            name = item.filename.removesuffix(".npy")
+            member = _Member(archive.open(item), item.file_size, f"{path}: {name}")
+            members[name] = PICKLED if member.dtype.hasobject else member
+    return members
+
+
+class _Member:
+    """An array in the archive. Pictures are streamed, and anything else is read whole."""
+
+    def __init__(self, stream: IO[bytes], stored_bytes: int, label: str) -> None:
+        npy = np.lib.format
+        old = npy.read_magic(stream) == (1, 0)
+        header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+        self.shape, self._fortran, self.dtype = header
+        self._stream, self._offset, self._label = stream, stream.tell(), label
+        self._bytes = math.prod(self.shape) * self.dtype.itemsize
+        if not self.dtype.hasobject and self._bytes > stored_bytes - self._offset:
+            raise UserError(
+                f"{label} declares the size {list(self.shape)}, and holds only "
+                f"{stored_bytes - self._offset:,} bytes. It is truncated or damaged: save it again."
+            )
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        if len(self.shape) < 4 or self._fortran or rows is ...:
+            return self._whole[rows]
+        start, stop, _ = rows.indices(self.shape[0])
+        row_bytes = self._bytes // self.shape[0]
+        self._stream.seek(self._offset + start * row_bytes)
+        data = self._stream.read((stop - start) * row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        check_size(self._bytes, self._label)
+        self._stream.seek(0)
+        return np.lib.format.read_array(self._stream, allow_pickle=False)

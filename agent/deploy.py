@@ -11,6 +11,7 @@ import torch
 
 from ..model.policy.base import Policy
 from ..util.errors import UserError
+from .env.one_hot import one_hot
 from .policy_file import read_policy
 
 
@@ -87,7 +88,10 @@ class LoadedPolicy:
         return noise
 
     def _arrays(self, observation: Any, leading: tuple[Any, ...]) -> dict[str, np.ndarray]:
-        """Checked copies, since a driver may reuse its buffer for the next observation."""
+        """Checked copies, since a driver may reuse its buffer for the next observation.
+
+        `leading` is the sizes that come before a step's own, with "B" for any.
+        """
         arrays = {}
         for name, shape in self._spaces.obs.items():
             value = np.asarray(self._lookup(observation, name))
@@ -96,7 +100,7 @@ class LoadedPolicy:
             if value.ndim == len(leading) and (shape == [1] or name in self._spaces.one_hot):
                 value = value[..., None]
             if parts := self._spaces.one_hot.get(name):
-                value = _one_hot(value, parts, name)
+                value = _checked_one_hot(value, parts, name)
             wanted = [*leading, *shape]
             if len(wanted) != value.ndim or any(
                 size not in ("B", has) for size, has in zip(wanted, value.shape, strict=True)
@@ -105,9 +109,10 @@ class LoadedPolicy:
                     f"The observation {name!r} must have shape {wanted}, "
                     f"but has {list(value.shape)}."
                 )
-            if not np.isfinite(value).all():
+            with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinity
+                arrays[name] = value.astype(np.uint8 if name in self._spaces.images else np.float32)
+            if not np.isfinite(arrays[name]).all():
                 raise UserError(f"The observation {name!r} holds NaN or infinity.")
-            arrays[name] = value.astype(np.uint8 if name in self._spaces.images else np.float32)
         return arrays
 
     def _lookup(self, observation: Any, name: str) -> Any:
@@ -149,11 +154,8 @@ def uses_noise(policy: Policy) -> bool:
     return False
 
 
-def _one_hot(value: np.ndarray, parts: list[list[int]], name: str) -> np.ndarray:
-    """[..., len(parts)] choices -> [..., their counts added up]."""
-    if value.shape[-1:] == (len(parts),):
-        hot = [value[..., i, None] == first + np.arange(n) for i, (first, n) in enumerate(parts)]
-        if all(part.any(-1).all() for part in hot):
-            return np.concatenate(hot, -1)
-    ranges = ", ".join(f"{first} to {first + n - 1}" for first, n in parts)
-    raise UserError(f"The observation {name!r} must be whole numbers from {ranges}.")
+def _checked_one_hot(value: np.ndarray, parts: list[list[int]], name: str) -> np.ndarray:
+    if (hot := one_hot(value, parts)) is None:
+        ranges = ", ".join(f"{first} to {first + n - 1}" for first, n in parts)
+        raise UserError(f"The observation {name!r} must be whole numbers from {ranges}.")
+    return hot

@@ -202,3 +202,10 @@ def test_a_tuple_is_an_array_unless_the_task_has_a_tuple_space(key):
     given = {"position": (0.5, 2.0), "0": ((0.5, 2.0),), "0/1": ((7, (0.5, 2.0)),)}[key]
     policy = policytune.load_policy("policy.pt")
     assert (policy.act(given) == policy.plan({key: [[[0.5, 2.0]]]})[0, 0]).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, np.finfo(np.float64).max])
+def test_an_observation_that_is_not_finite_as_float32_is_refused(value):
+    save_random(STATE, {"kind": "gaussian"}, MLP)
+    with pytest.raises(policytune.UserError, match="'state' holds NaN or infinity"):
+        policytune.load_policy("policy.pt").act(np.full(5, value))

@@ -55,10 +55,8 @@ def policy_for_data(cfg: PretrainConfig, episodes: Episodes, task: Spaces | None
 
 def _action_range(policy: Policy, episodes: Episodes, obs: Observations) -> tuple[Tensor, Tensor]:
     """The least and greatest of each dimension, over every chunk as the policy will learn it."""
-    actions, origin = (
-        torch.from_numpy(episodes.actions).float(),
-        policy.encoder.transforms.origin(obs),
-    )
+    actions = torch.from_numpy(episodes.actions).float()
+    origin = policy.encoder.transforms.origin(obs)
     if origin is None:
         return actions.aminmax(dim=0)
     rows = np.arange(len(actions))
@@ -79,7 +77,8 @@ def _seen_by_actor(cfg: TrainConfig, offered: Spaces, task: Spaces) -> Spaces:
             "Name its keys in policy.obs_keys."
         )
     seen = offered.select(keys, "policy.obs_keys")
-    Transforms(replace(task, transforms=cfg.env.transforms))  # a mistyped key is not an unseen one
+    # Checked against the whole task, or a mistyped key would be dropped as one the actor lacks.
+    Transforms(replace(task, transforms=cfg.env.transforms))
     return replace(seen, transforms=transforms_for(cfg.env.transforms, seen))
 
 

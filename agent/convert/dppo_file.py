@@ -16,6 +16,8 @@ from yaml import YAMLError
 
 from ...util.errors import UserError, first_line
 
+Keys = dict[str, Any]  # a config, or a section of one
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -7,11 +7,9 @@ from typing import Any
 
 from ...util.errors import UserError, suggest
 from ..config.schema import SCHEMAS
-from .dppo_file import DPPOFile, Unset
+from .dppo_file import DPPOFile, Keys, Unset
 from .dppo_policy import architecture_keys, layer_keys, network_key, refuse_unread
 from .dppo_task import pretraining_task, simulated_task
-
-Keys = dict[str, Any]
 
 _JOBS = {
     "TrainDiffusionAgent": "pretrain",

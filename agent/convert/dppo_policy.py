@@ -3,9 +3,7 @@
 from typing import Any
 
 from ...util.errors import UserError
-from .dppo_file import DPPOFile
-
-Keys = dict[str, Any]
+from .dppo_file import DPPOFile, Keys
 
 _MODELS = ("DiffusionModel", "DiffusionEval", "PPODiffusion", "GaussianModel", "PPO_Gaussian")
 _ACTIVATIONS = ("Mish", "ReLU", "Tanh", "GELU", "ELU")

@@ -16,11 +16,9 @@ from ...util.schema import parse
 from ..config.compose import compose, own_hydra
 from ..config.schema import JOBS, SCHEMAS
 from ..run_folder import RunFolder, check_unused
-from .dppo_file import DPPOFile
+from .dppo_file import DPPOFile, Keys
 from .dppo_job import job_name, translate
 from .dppo_task import normalization_key
-
-Raw = dict[str, Any]
 
 # DPPO's files leave Hydra to write into the run folder before anything has been checked.
 HYDRA_OVERRIDES = (
@@ -47,12 +45,12 @@ def logdir_of(composed: DictConfig, name: str) -> str:
 
 
 def _file(composed: DictConfig, name: str) -> DPPOFile:
-    content = cast(Raw, OmegaConf.to_container(composed))
+    content = cast(Keys, OmegaConf.to_container(composed))
     return DPPOFile(content, name.removesuffix(".yaml") + ".yaml")
 
 
 @contextmanager
-def translated(composed: DictConfig, name: str) -> Iterator[Raw]:
+def translated(composed: DictConfig, name: str) -> Iterator[Keys]:
     """Our config for DPPO's. Unless the run starts, nothing stays written."""
     dppo = _file(composed, name)
     raw = job_config(dppo)
@@ -64,6 +62,7 @@ def translated(composed: DictConfig, name: str) -> Iterator[Raw]:
     if not (cfg.resume and folder.config.exists()):
         check_unused(folder.path)
 
+    # Late, so that a mistake in the config is reported without importing torch.
     from ..policy_file import save_policy
     from .dppo_weights import latest_state
 
@@ -88,7 +87,7 @@ def translated(composed: DictConfig, name: str) -> Iterator[Raw]:
                     path.unlink() if path == file else path.rmdir()
 
 
-def job_config(dppo: DPPOFile) -> Raw:
+def job_config(dppo: DPPOFile) -> Keys:
     """The translation over the job's plain defaults. No task's or policy's tuning applies."""
     keys = translate(dppo)
     if (resume := keys.get("resume")) not in (None, "auto"):
@@ -99,7 +98,7 @@ def job_config(dppo: DPPOFile) -> Raw:
     return _merged(_defaults(keys["job"]), keys)
 
 
-def _defaults(job: str) -> Raw:
+def _defaults(job: str) -> Keys:
     with own_hydra():
         return compose(job, [])
 

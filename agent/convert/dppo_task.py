@@ -3,15 +3,12 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 
 from ...util.console import say
 from ...util.errors import UserError, first_line
-from .dppo_file import DPPOFile
-
-Keys = dict[str, Any]
+from .dppo_file import DPPOFile, Keys
 
 _LOCOMOTION = {"hopper": "Hopper-v5", "walker2d": "Walker2d-v5", "halfcheetah": "HalfCheetah-v5"}
 # Simulators that DPPO runs and we lack, by how their tasks' names start.
@@ -61,7 +58,7 @@ def normalization_key(dppo: DPPOFile) -> str:
 
 
 def _locomotion(name: str) -> Keys:
-    """D4RL's names, such as hopper-medium-v2, and gym's old ones."""
+    """D4RL's names, such as hopper-medium-v2, and gym's old ones. A v4 still runs as it is."""
     found = re.fullmatch(rf"({'|'.join(_LOCOMOTION)})(-[a-z-]+)?-v[0-35]", name.lower())
     if not found:
         return {}

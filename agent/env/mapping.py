@@ -31,7 +31,7 @@ def cameras_of(env: gymnasium.Env[Any, Any]) -> dict[str, Camera]:
 
 
 def needs_render(obs_map: dict[str, Any]) -> bool:
-    return any(_source(rule) == RENDER for rule in parse_obs_map(obs_map).values())
+    return any(_whole_key(rule) == RENDER for rule in parse_obs_map(obs_map).values())
 
 
 class KeyMap:
@@ -44,31 +44,33 @@ class KeyMap:
         self._cameras = {name: f for name, f in cameras.items() if name not in self._reader.leaves}
         names = [*self._reader.leaves, *(name for name in self._cameras if name != RENDER)]
         self._rules = parse_obs_map(obs_map) or {name: [Part(name)] for name in names}
-        self.keys, self._choices = list(self._rules), self._reader.one_hot()
+        self.keys, self._one_hot = list(self._rules), self._reader.one_hot()
         # The keys that cost a drawing.
-        self.drawn = {name for name, rule in self._rules.items() if _source(rule) in self._cameras}
+        self.drawn = {
+            name for name, rule in self._rules.items() if _whole_key(rule) in self._cameras
+        }
 
     def read(self, observation: Any, name: str) -> np.ndarray:
         rule = self._rules[name]
         if isinstance(rule, Picture):
-            return _edit(self._whole(observation, rule.camera), rule)
-        if source := _source(rule):
-            return self._whole(observation, source)
-        parts = [self._whole(observation, part.key).ravel()[part.span] for part in rule]
+            return _edit(self._fetch(observation, rule.camera), rule)
+        if source := _whole_key(rule):
+            return self._fetch(observation, source)
+        parts = [self._fetch(observation, part.key).ravel()[part.span] for part in rule]
         return np.concatenate(parts, dtype=np.float32)
 
     def read_batch(self, batch: Any, space: gymnasium.Space[Any], name: str) -> np.ndarray:
         """`read` for a vector environment's observation, which lies in `space`: [N, ...]."""
         rule = self._rules[name]
-        if isinstance(rule, Picture) or any(part.key in self._choices for part in rule):
+        if isinstance(rule, Picture) or any(part.key in self._one_hot for part in rule):
             return np.array([self.read(row, name) for row in iterate(space, batch)])
         arrays = [self._reader.read(batch, part.key) for part in rule]
-        if _source(rule) and arrays[0].ndim > 1:
+        if _whole_key(rule) and arrays[0].ndim > 1:
             return arrays[0]
         parts = [a.reshape(len(a), -1)[:, part.span] for a, part in zip(arrays, rule, strict=True)]
         return np.concatenate(parts, 1)
 
-    def _whole(self, observation: Any, source: str) -> np.ndarray:
+    def _fetch(self, observation: Any, source: str) -> np.ndarray:
         if source in self._cameras:
             return np.array(self._cameras[source](), np.uint8)
         return self._reader.read(observation, source)
@@ -80,14 +82,14 @@ class KeyMap:
         obs, images = {}, []
         one_hot: dict[str, list[list[int]]] = {}
         for name, rule in self._rules.items():
-            where, source = f"env.obs_map.{name}", _source(rule)
+            where, source = f"env.obs_map.{name}", _whole_key(rule)
             if source and source not in (known := [*raw.obs, *self._cameras]):
                 raise UserError(
                     f"{where} names {source!r}, which the simulator does not give. "
                     f"{suggest(source, known)}"
                 )
             if source and source not in numbers:
-                shape = raw.obs.get(source) or list(self._whole(None, source).shape)
+                shape = raw.obs.get(source) or list(self._fetch(None, source).shape)
                 if len(shape) != 3:
                     raise UserError(f"The camera {source!r} gave shape {shape}, not [H, W, C].")
                 obs[name] = (
@@ -111,7 +113,7 @@ class KeyMap:
         return replace(raw, obs=obs, images=images, one_hot=one_hot)
 
 
-def _source(rule: Picture | list[Part]) -> str | None:
+def _whole_key(rule: Picture | list[Part]) -> str | None:
     """The one key that a rule takes whole, if that is all it takes."""
     if isinstance(rule, Picture):
         return rule.camera

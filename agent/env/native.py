@@ -42,12 +42,14 @@ class NativeEnvs:
         self._history: Arrays = {}  # [N, To, ...], of the episode that the caller knows
         self._now: Arrays = {}  # [N, ...]
         self._first: Arrays = {}  # [N, ...], from the last reset of all
-        self._opening = np.empty(0)  # [N, A, ...]
-        # Per copy: the caller is playing its episode; its next step is only a reset; success.
-        self._playing, self._resetting, self._succeeded = np.zeros((3, n_envs), bool)
-        self._length, self._steps = np.zeros((2, n_envs), np.int64)
-        self._reward = np.zeros(n_envs)  # like `_steps` and `_succeeded`: not yet reported
+        self._opening = np.empty(0)  # [N, A, ...]: the first chunk of each one's last episode
+        self._playing = np.zeros(n_envs, bool)  # the caller is playing this copy's episode
+        self._resetting = np.zeros(n_envs, bool)  # its next step is only a reset
         self._fresh = np.ones(n_envs, bool)  # yet to get its episode's first chunk
+        self._length = np.zeros(n_envs, np.int64)
+        # What each copy has done that no chunk has reported yet.
+        self._reward, self._steps = np.zeros(n_envs), np.zeros(n_envs, np.int64)
+        self._succeeded = np.zeros(n_envs, bool)
         self._warned = False
 
     def _read(self, batch: Any) -> Arrays:
@@ -89,7 +91,7 @@ class NativeEnvs:
         self._reward[rows], self._steps[rows], self._succeeded[rows] = 0.0, 0, False
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Chunk:
-        chunks = self._everyones(ids, to_simulator(actions, self._envs.single_action_space))
+        chunks = self._for_all_copies(ids, to_simulator(actions, self._envs.single_action_space))
         live = np.isin(np.arange(len(chunks)), ids)
         reward, steps = np.zeros(len(live)), np.zeros(len(live), np.int64)
         terminated, truncated, success = np.zeros((3, len(live)), bool)
@@ -114,7 +116,7 @@ class NativeEnvs:
         obs = {name: history[ids] for name, history in self._history.items()}
         return Chunk(obs, reward[ids], steps[ids], terminated[ids], truncated[ids], success[ids])
 
-    def _everyones(self, ids: np.ndarray, chunks: np.ndarray) -> np.ndarray:
+    def _for_all_copies(self, ids: np.ndarray, chunks: np.ndarray) -> np.ndarray:
         """[N, A, ...] from the chunks of `ids`, noting those that open an episode."""
         full = chunks[:1].repeat(len(self._fresh), 0)
         full[ids] = chunks

@@ -81,11 +81,12 @@ class ProcessEnvs:
         self._workers = [_Worker(self._setup) for _ in range(n_workers)]
         self._failures = [0] * n_workers  # since each last finished an episode
         self._running: set[int] = set()  # environments whose episode no failure has taken
-        self._blank: Arrays = {}  # [1, To, ...]
+        self._blank: Arrays = {}  # [1, To, ...]: stands in for a lost episode's observation
 
     def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
-        while len(replies := self._ask("reset", ids, np.array(seeds))) < len(self._owners(ids)):
-            pass  # `_ask` gives up in the end
+        replies: dict[int, Any] = {}
+        while len(replies) < len(self._owners(ids)):  # `_replace` raises if one keeps failing
+            replies = self._ask("reset", ids, np.array(seeds))
         self._running.update(ids.tolist())
         obs = _join(list(replies.values()), self._order(ids))
         self._blank = self._blank or {name: np.zeros_like(array[:1]) for name, array in obs.items()}

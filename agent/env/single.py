@@ -1,7 +1,7 @@
 """One environment in the dataset's terms, with the history of the episode it is in."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -16,7 +16,19 @@ from .start import Start, set_start
 # Where a task states no limit, an episode this long is taken to be one that never ends.
 _ENDLESS = 100_000
 
-Outcome = tuple[float, int, bool, bool, bool]  # reward, steps, terminated, truncated, success
+
+class Outcome(NamedTuple):
+    """One environment's row of a `Chunk`, without the observation."""
+
+    reward: float
+    steps: int
+    terminated: bool
+    truncated: bool
+    success: bool
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
 
 
 class SingleEnv:
@@ -71,6 +83,7 @@ class SingleEnv:
             )
             self._length += 1
             total, succeeded, ended = total + reward, succeeded or success, terminated or truncated
+            # A camera is drawn only on the steps that will still be in the history.
             in_view = ended or self._length > last - self._view.history
             self.history.append(
                 self._read(observation, self._view.keys if in_view else self._given)
@@ -83,7 +96,7 @@ class SingleEnv:
                 step.setdefault(name, self.history[-1][name])
         if not self._limit:
             refuse_endless(cfg, self._length)
-        return total, self._length - start, terminated, bool(truncated), succeeded
+        return Outcome(total, self._length - start, terminated, bool(truncated), succeeded)
 
     def close(self) -> None:
         self.env.close()

@@ -78,8 +78,8 @@ def _mujoco(env: Any, start: Start) -> Any:
 
 def _classic(env: Any, start: Start) -> Any:
     kind = type(env).__module__.removeprefix("gymnasium.envs.classic_control.")
-    state = lone_state(start, {"cartpole": 4, "pendulum": 3}.get(kind, 0))
-    if state is None:
+    size = {"cartpole": 4, "pendulum": 3}.get(kind)
+    if size is None or (state := lone_state(start, size)) is None:
         return None
     env.state = (
         np.array([np.arctan2(state[1], state[0]), state[2]]) if kind == "pendulum" else state

@@ -27,7 +27,7 @@ def make_vector_env(
         return NativeEnvs(cfg, spec, view, n_envs)
     if n_workers is None:
         if "mujoco" in str(spec.entry_point):
-            from . import locomotion
+            from . import locomotion  # late, since it imports MuJoCo
 
             if locomotion.serves(cfg, spec):
                 return locomotion.LocomotionEnvs(cfg, spec, view, n_envs, n_cores)
@@ -48,8 +48,8 @@ def _seconds_per_step(cfg: EnvConfig, spec: EnvSpec, view: View) -> float:
         env.action_space.seed(0)
         for _ in range(5):
             chunk, start = np.array([env.action_space.sample()]), time.perf_counter()
-            _, _, terminated, truncated, _ = env.run(chunk)
+            outcome = env.run(chunk)
             times.append(time.perf_counter() - start)
-            if terminated or truncated:
+            if outcome.ended:
                 break
     return float(np.median(times))

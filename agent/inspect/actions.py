@@ -7,6 +7,7 @@ from ..dataset.episodes import Episodes
 from .states import States, span
 from .trials import Steps
 
+_FEWEST_STEPS = 20  # for a correlation to mean anything
 _CONVERT = "or name another array in dataset.action_keys, or change the task's controller"
 
 
@@ -44,16 +45,15 @@ def check_bounds(episodes: Episodes, task: Spaces) -> list[str]:
 
 def check_meaning(states: States, data: Steps, task: Steps) -> list[str]:
     """Tell targets from deltas by what the observation does after an action, here and there."""
-    if min(len(data.actions), len(task.actions)) < 20:
+    if min(len(data.actions), len(task.actions)) < _FEWEST_STEPS:
         return []
-    enough = min(2, data.actions.shape[1])
-    dims = [i for j, i in _targets(data) if _adds_up(task, j, i) and not _adds_up(data, j, i)]
+    enough, reached = min(2, data.actions.shape[1]), _targets(data)
+    dims = [i for j, i in reached if _adds_up(task, j, i) and not _adds_up(data, j, i)]
     if len(dims) >= enough:
         return [
             f"The data's actions are absolute targets for {states.name(dims)}, but the task takes "
             f"deltas, which it adds to it. Subtract the position and rescale, {_CONVERT}."
         ]
-    reached = _targets(data)
     dims = [i for j, i in _targets(task) if (j, i) not in reached and _adds_up(data, j, i)]
     if len(dims) >= enough:
         return [
@@ -65,8 +65,10 @@ def check_meaning(states: States, data: Steps, task: Steps) -> list[str]:
 
 def check_effect(states: States, data: Steps, task: Steps) -> list[str]:
     """Where an action plainly moves one quantity in the task, it must do so in the data."""
-    for j in range(task.actions.shape[1] if len(data.actions) >= 20 else 0):
-        moves = (task.after - task.before).T
+    if len(data.actions) < _FEWEST_STEPS:
+        return []
+    moves = (task.after - task.before).T
+    for j in range(task.actions.shape[1]):
         fits = np.abs([_correlation(task.actions[:, j], move) for move in moves])
         if fits.max() > 0.95:
             i = int(fits.argmax())

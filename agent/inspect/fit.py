@@ -13,7 +13,7 @@ from ..config.env import EnvConfig
 from ..dataset.episodes import Episodes
 from ..dataset.load import NOT_IN_TASK
 from ..dataset.pictures import picture_shape
-from ..dataset.source import Source, Span
+from ..dataset.source import Column, Source, Span
 from ..env.make import make_env, task_spec
 from . import actions, observations, replay
 from .states import States, number_keys
@@ -75,7 +75,9 @@ def _check_numbers(
     states = fit.states
     fit.resets, fit.replays = trials.from_resets(), trials.replays(_REPLAYED_STEPS)
     misplaced = observations.misplaced_starts(states, fit.resets)
-    follows, causes, effects = False, [], []
+    follows = False
+    causes: list[str] = []
+    effects: list[str] = []
     if fit.replays:
         error = fit.replay_error = replay.replay_error(states, fit.replays)
         follows = error < replay.MOST_ERROR
@@ -90,10 +92,8 @@ def _check_numbers(
     bounds = actions.check_bounds(episodes, task)
     if not (causes or swaps or follows) and task.n_choices is None:
         steps = trials.recorded_steps(), trials.random_steps(task)
-        causes, effects = (
-            actions.check_meaning(states, *steps),
-            actions.check_effect(states, *steps),
-        )
+        causes = actions.check_meaning(states, *steps)
+        effects = actions.check_effect(states, *steps)
         bounds = [] if causes else bounds
     fit.findings += causes + swaps + bounds
     if causes or (swaps and misplaced):  # a swap that only motion suggests is less sure
@@ -129,17 +129,24 @@ def bare_name(name: object) -> str:
 
 def _check_unseen(source: Source, episodes: Episodes, task: Spaces) -> list[str]:
     """A key that each side has under its own name would silently go unused."""
-    unused = [name for name, why in episodes.left_out.items() if why == NOT_IN_TASK]
     unfed = [name for name in task.obs if name not in {*episodes.obs, *episodes.left_out}]
-    sizes = [0 if name in task.images else math.prod(task.obs[name]) for name in unfed]
-    columns = [(name, source.obs[name]) for name in unused]
-    unused = [n for n, c in columns if (0 if picture_shape(c) else math.prod(c.shape)) in sizes]
+    # Two keys may be the same thing if they are of one size, or are both pictures.
+    sizes = ["picture" if name in task.images else math.prod(task.obs[name]) for name in unfed]
+    unused = [
+        name
+        for name, why in episodes.left_out.items()
+        if why == NOT_IN_TASK and _size(source.obs[name]) in sizes
+    ]
     if not unused or len(unfed) > _MOST_SPARE_KEYS:
         return []
     return [
         f"The data's {unused} are not in the task, whose {unfed} are not in the data, so the "
         "policy will see neither. If some are the same thing, match them in env.obs_map."
     ]
+
+
+def _size(column: Column) -> int | str:
+    return "picture" if picture_shape(column) else math.prod(column.shape)
 
 
 def first_frames(episodes: Episodes, cameras: list[str], shown: list[int]) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .contents import scaling_of
 from .states import States, span
-from .trials import Pair
+from .trials import Pair, simulator_starts
 
 _MOST_DIMS_SEARCHED = 64  # above this, only whole keys are tried for a swap
 _MOST_DIMS_COMPARED = 512
@@ -22,7 +22,7 @@ _EDITS = {
 
 def misplaced_starts(states: States, resets: list[Pair]) -> list[int]:
     """The dimensions in which the task's episodes begin unlike the data's."""
-    data, task = states.values[states.firsts], np.array([pair.simulator[0] for pair in resets])
+    data, task = states.values[states.firsts], simulator_starts(resets)
     widths = np.ptp(data, axis=0), np.ptp(task, axis=0)
     gap = np.maximum(data.min(0) - task.max(0), task.min(0) - data.max(0))
     matters = np.maximum(0.25 * (states.high - states.low), np.maximum(states.scale, 1e-3))
@@ -34,7 +34,7 @@ def misplaced_starts(states: States, resets: list[Pair]) -> list[int]:
 
 def describe_starts(states: States, resets: list[Pair], dims: list[int]) -> str:
     data = states.values[states.firsts, dims[0]]
-    task = np.array([pair.simulator[0, dims[0]] for pair in resets])
+    task = simulator_starts(resets)[:, dims[0]]
     return (
         f"{states.name(dims[:1])} starts at {span(data)} in the data, and {span(task)} in the task"
     )
@@ -98,7 +98,7 @@ def _unlikeness(states: States, resets: list[Pair]) -> np.ndarray:
     levels = np.linspace(0.1, 0.9, 9)
     starts = states.values[states.firsts]
     data = np.quantile(starts, levels, axis=0)
-    task = np.quantile([pair.simulator[0] for pair in resets], levels, axis=0)
+    task = np.quantile(simulator_starts(resets), levels, axis=0)
     spread = np.maximum(data.std(0)[:, None], task.std(0))
     chance = 3 * spread / np.sqrt(min(len(starts), len(resets)))
     total = np.maximum(_distance(data, task) - chance, 0)

@@ -12,6 +12,7 @@ from ...model.spaces import Spaces
 from ..dataset.episodes import Episodes
 from .fit import Fit
 from .states import States
+from .trials import Pair, simulator_starts
 
 _DATA, _TASK = "tab:blue", "tab:orange"
 _BELOW: dict[str, Any] = dict(fontsize=7, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.16))
@@ -55,7 +56,7 @@ def _dataset(episodes: Episodes, fit: Fit, task: Spaces | None) -> Figure:
     plots["first"].set(title="The first episode's actions", xlabel="step")
     plots["first"].legend(**_BELOW)
     if fit.states.keys:
-        _states(plots["states"], fit.states, fit)
+        _states(plots["states"], fit.states, fit.resets)
     return figure
 
 
@@ -67,15 +68,15 @@ def _ranges(plot: Any, values: np.ndarray) -> None:
     plot.set_xlim(-0.5, len(dims) - 0.5)
 
 
-def _states(plot: Any, states: States, fit: Fit) -> None:
+def _states(plot: Any, states: States, resets: list[Pair]) -> None:
     """Each dimension as the policy will see it: scaled by the data's range."""
     dims = np.arange(min(_MOST_DIMS, len(states.low)))
     centre, radius = (states.high + states.low)[dims] / 2, (states.high - states.low)[dims] / 2
     radius = np.where(radius > 1e-6, radius, 1)
     _ranges(plot, (states.values[:, dims] - centre) / radius)
     starts = {"the data's starts": (states.values[states.firsts[:100]], -0.2, "tab:gray")}
-    if fit.resets:
-        starts["the task's starts"] = (np.array([p.simulator[0] for p in fit.resets]), 0.2, _TASK)
+    if resets:
+        starts["the task's starts"] = (simulator_starts(resets), 0.2, _TASK)
     for label, (rows, shift, colour) in starts.items():
         scaled = ((rows[:, dims] - centre) / radius).clip(-2, 2)
         plot.scatter(np.tile(dims + shift, len(rows)), scaled, s=6, c=colour, label=label)

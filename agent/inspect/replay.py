@@ -15,7 +15,9 @@ def replay_error(states: States, pairs: list[Pair]) -> float:
     """The simulator's distance from the data, as a share of how far the data itself moved."""
     shares = []
     for pair in pairs:
-        data, simulator = (x[: JUDGED_STEPS + 1] / states.scale for x in pair[1:3])
+        data, simulator = (
+            x[: JUDGED_STEPS + 1] / states.scale for x in (pair.data, pair.simulator)
+        )
         error, motion = (
             np.linalg.norm(x, axis=1).mean() for x in (simulator - data, data - data[0])
         )
@@ -49,11 +51,8 @@ def check_rewards(states: States, episodes: Episodes, pairs: list[Pair]) -> list
     if episodes.rewards is None:
         return []
     task = np.concatenate([pair.rewards[:JUDGED_STEPS] for pair in pairs])
-    firsts = [states.firsts[pair.episode] for pair in pairs]
-    parts = zip(firsts, pairs, strict=True)
-    data = np.concatenate(
-        [episodes.rewards[first:][: len(pair.rewards[:JUDGED_STEPS])] for first, pair in parts]
-    )
+    rows = [states.firsts[p.episode] + np.arange(len(p.rewards))[:JUDGED_STEPS] for p in pairs]
+    data = episodes.rewards[np.concatenate(rows)]
     usual = np.abs(episodes.rewards).mean()
     if not usual or not len(task) or np.median(np.abs(task - data)) < 0.3 * usual:
         return []

@@ -32,6 +32,11 @@ class Pair(NamedTuple):
     rewards: np.ndarray  # [T], the simulator's
 
 
+def simulator_starts(pairs: list[Pair]) -> np.ndarray:
+    """[pairs, D]"""
+    return np.array([pair.simulator[0] for pair in pairs])
+
+
 class Steps(NamedTuple):
     before: np.ndarray  # [N, D]
     actions: np.ndarray  # [N, Da]
@@ -79,7 +84,7 @@ class Trials:
             for action in draws.repeat(_HOLD, 0):
                 before, outcome = self._seen(), self._env.step(action[None])
                 rows.append((before, action, self._seen()))
-                if outcome[2] or outcome[3]:
+                if outcome.ended:
                     break
         return Steps(*(np.nan_to_num(column) for column in zip(*rows, strict=True)))
 
@@ -91,11 +96,8 @@ class Trials:
 
     def first_frames(self, keys: list[str]) -> tuple[list[int], dict[str, np.ndarray]]:
         """Some episodes, and each camera's view [n, ...] of their starts, or else of a reset."""
-        env, shown, frames = (
-            SingleEnv(self._env.env, self._cfg, View([*keys, *self._states.keys], 1)),
-            [],
-            [],
-        )
+        env = SingleEnv(self._env.env, self._cfg, View([*keys, *self._states.keys], 1))
+        shown, frames = [], []
         for episode in self._some(12):
             if not self._start(env, episode):
                 env.reset(derive_seed(self._seed, "inspect", episode))
@@ -117,12 +119,12 @@ class Trials:
     def _play(self, episode: int, n_steps: int, skip: int = 0) -> Pair:
         first, seen, rewards = self._states.firsts[episode], [self._seen()], []
         for row in range(first, first + min(n_steps, self._episodes.lengths[episode] - 1)):
-            reward, _, *ended, _ = self._env.step(self._episodes.actions[row + skip][None])
+            outcome = self._env.step(self._episodes.actions[row + skip][None])
             if not np.isfinite(after := self._seen()).all():
                 break
             seen.append(after)
-            rewards.append(reward)
-            if any(ended):
+            rewards.append(outcome.reward)
+            if outcome.ended:
                 break
         recorded = self._states.values[first : first + len(seen)]
         return Pair(episode, recorded, np.array(seen), np.array(rewards))

@@ -29,7 +29,8 @@ class MetaWorld(gymnasium.Env[Any, Any]):
         if self._own_camera:
             kwargs["camera_name"] = "corner"
         self._env = env = quickened(_TASKS[self.task])(render_mode=render_mode, **kwargs)
-        env._set_task_called, env._partially_observable, env.seeded_rand_vec = True, False, True
+        env._set_task_called = env.seeded_rand_vec = True  # goals come from the reset's seed
+        env._partially_observable = False
         env.max_path_length = np.inf  # the time limit is env.max_episode_steps
         del env.sawyer_observation_space  # cached with the goal hidden
         self.observation_space, self.action_space = env.sawyer_observation_space, env.action_space

@@ -35,7 +35,7 @@ _FIXED = {
     "seed": 0,
 }
 _VIDEO_SIZE = 320
-# In TwoArmTransport, Stack and Door.
+# The parts of `object` that came last before 1.5, in TwoArmTransport, Stack and Door.
 _ONCE_LAST = {
     "payload_in_target_bin",
     "trash_in_trash_bin",

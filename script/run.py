@@ -19,6 +19,7 @@ try:
     from policytune.agent.config.schema import SCHEMAS
     from policytune.agent.convert import dppo_run
     from policytune.agent.sweep.plan import Sweep
+    from policytune.util.console import forgiving_output
     from policytune.util.errors import RunError, Stopped, UserError
 except ModuleNotFoundError as missing:
     sys.exit(f"error: {missing}. Run `make install`, then `source .venv/bin/activate`.")
@@ -87,6 +88,7 @@ def _explaining(job: str) -> Iterator[None]:
         _end("Interrupted.", SIGNALLED + signal.SIGINT)
 
 
+@forgiving_output()
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted here
     compose.register()

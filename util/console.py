@@ -3,7 +3,9 @@
 import os
 import sys
 import time
-from typing import TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
@@ -21,12 +23,46 @@ def warn(message: str) -> None:
 def _write(message: str, stream: TextIO) -> None:
     if encoding := stream.encoding:  # a console may lack the characters of a user's text
         message = message.encode(encoding, "backslashreplace").decode(encoding)
-    try:
+    with _silenced_on_failure(stream):
         tqdm.write(message, file=stream)
         stream.flush()
+
+
+@contextmanager
+def _silenced_on_failure(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
     except OSError:  # a closed pipe or a full disk: the run matters more than its messages
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _ForgivingStream:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with _silenced_on_failure(self._stream):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with _silenced_on_failure(self._stream):
+            self._stream.flush()
+
+
+@contextmanager
+def forgiving_output() -> Iterator[None]:
+    """Let what Hydra, a library or the user's code prints survive a closed pipe, as `say` does."""
+    out, err = (cast(TextIO, _ForgivingStream(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            yield
+        finally:
+            out.flush()  # or Python would, at exit, and complain
 
 
 class Progress:

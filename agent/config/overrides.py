@@ -10,15 +10,19 @@ import yaml
 from .compose import CONFIG_FOLDER, shipped_options
 from .env import TASK_KEYS, EnvConfig
 
+_KEYWORDS = ("null", "true", "false", "inf", "nan")  # unquoted, Hydra does not read them as text
+
 
 def as_override(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{as_override(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(as_override, value)) + "]"
+    if isinstance(value, float):
+        return str(value)  # Hydra reads `inf`, and not JSON's `Infinity`
     if not isinstance(value, str):
         return json.dumps(value)
-    if re.fullmatch(r"[A-Za-z_/][\w/.:-]*", value, re.ASCII):
+    if re.fullmatch(r"[A-Za-z_/][\w/.:-]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
         return value
     return '"' + value.replace('"', '\\"').replace("${", "\\${") + '"'
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from .errors import UserError, suggest
 
 T = TypeVar("T")
+Raw = dict[str, Any]  # a config, or a section of one, that has not been checked yet
 
 AUTO: Any = "auto"
 
@@ -64,16 +65,17 @@ def parse(schema: type[T], raw: Any, prefix: str = "") -> T:
             raise UserError(f"Unknown key {prefix}{name}{owner}. {advice}")
         rules = fields[name].metadata
         hint = rules["choose"](value) if rules.get("choose") else hints[name]
-        values[name] = _convert(hint, value, prefix + name, rules)
+        values[name] = convert(hint, value, prefix + name, rules)
     built = schema(**values)
     if hasattr(built, "check"):
         built.check(prefix)
     return built
 
 
-def _convert(hint: Any, value: Any, name: str, rules: Mapping[str, Any]) -> Any:
+def convert(hint: Any, value: Any, name: str, rules: Mapping[str, Any]) -> Any:
+    """One key's value, checked against its type and the `rules` that `key` takes."""
     if typing.get_origin(hint) in (types.UnionType, typing.Union):  # always `X | None`
-        return None if value is None else _convert(typing.get_args(hint)[0], value, name, rules)
+        return None if value is None else convert(typing.get_args(hint)[0], value, name, rules)
     if hint is Any or (value == AUTO and rules.get("auto")):
         return value
     if dataclasses.is_dataclass(hint):
@@ -88,7 +90,7 @@ def _convert(hint: Any, value: Any, name: str, rules: Mapping[str, Any]) -> Any:
         allowed = _NOUNS[kind] + (" or auto" if rules.get("auto") else "")
         raise UserError(f"{name} must be {allowed}, but is {value!r}.")
     if kind is list:
-        return [_convert(args[0], item, f"Each item of {name}", rules) for item in value]
+        return [convert(args[0], item, f"Each item of {name}", rules) for item in value]
     if kind in (int, float):
         _check_range(value, name, rules)
     return value

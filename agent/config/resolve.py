@@ -1,34 +1,20 @@
 """From a composed config to a checked one, filled in from the checkpoint or the simulator."""
 
-import difflib
-from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
-from ...model.settings import (
-    NETWORK_SETTINGS,
-    POLICY_SETTINGS,
-    EncoderSettings,
-    network_schema,
-    policy_schema,
-)
-from ...util.checkpoint import find_checkpoint, read_robot_checkpoint
 from ...util.errors import UserError, suggest
-from ...util.schema import AUTO, parse
+from ...util.schema import AUTO, Raw, parse
 from ..run_folder import check_unused
 from .common import JobConfig
 from .compose import ARCHITECTURE_SECTIONS, shipped_options
 from .finetune import PPOConfig
+from .inherit import Recompose, inherit
 from .pretrain import DataConfig
 from .resume import refuse_what_cannot_change, run_to_resume, stored_config, with_typed_keys
 from .schema import JOBS, SCHEMAS
-from .task import complete_task, inherit_task, names_task
-
-Raw = dict[str, Any]
-# Composes the user's overrides again, on top of the given group choices.
-Recompose = Callable[[list[str]], Raw]
+from .task import complete_task, names_task
 
 
 def resolve(raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
@@ -62,7 +48,7 @@ def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> J
     if fresh:
         check_unused(Path(early.logdir).expanduser(), JOBS[job].outputs)
     if source := _source(raw):
-        raw = _inherit(raw, source, recompose, typed)
+        raw = inherit(raw, source, recompose, typed)
     if JOBS[job].needs_task and not names_task(raw["env"]):
         raise UserError(
             f"{job} needs a task. Add task=NAME ({', '.join(shipped_options('task'))}), "
@@ -123,59 +109,3 @@ def _check_paths(cfg: JobConfig) -> None:
             raise UserError(f"{name}={value} does not exist. Check the path, from {Path.cwd()}.")
     if not spec.inherits and getattr(cfg, "base_policy_path", None):
         raise UserError(f"{cfg.job} takes no base_policy_path. Use --config-name=finetune.")
-
-
-def _refuse_typos(asked: Raw) -> None:
-    """Reading the checkpoint takes torch's seconds, and a near miss need not wait for them.
-
-    Any other unknown key may belong to a user's own policy, and is judged afterwards.
-    """
-    families: list[Any] = [POLICY_SETTINGS.values(), NETWORK_SETTINGS.values(), [EncoderSettings]]
-    for name, family in zip(ARCHITECTURE_SECTIONS, families, strict=True):
-        known = {field.name for schema in family for field in fields(schema)}
-        for key in asked[name].keys() - known if "kind" not in asked[name] else ():
-            if close := difflib.get_close_matches(key, known, n=1, cutoff=0.85):
-                raise UserError(f"Unknown key {name}.{key}. Did you mean {name}.{close[0]}?")
-
-
-def _inherit(asked: Raw, path: str, recompose: Recompose, typed: set[str]) -> Raw:
-    """Take the policy, and the task unless one was given, from the checkpoint.
-
-    Their names also bring their tuned defaults, as if the user had typed them.
-    """
-    file = find_checkpoint(path)
-    _refuse_typos(asked)
-    stored = read_robot_checkpoint(file)
-    architecture = stored["policy"]["architecture"]
-    if stored["policy"]["finetuned"] and (floor := architecture["policy"].get("final_noise_std")):
-        architecture["policy"].update(noise_std=floor, final_noise_std=None)  # a spent schedule
-    env = inherit_task(stored["env"], asked["env"], typed)
-    groups = []
-    if env and env["task"] in shipped_options("task"):
-        groups.append(f"task={env['task']}")
-    kind = architecture["policy"]["kind"]
-    if asked["job"] in ("finetune", "appo", "inspect") and kind in shipped_options("policy"):
-        groups.append(f"policy={kind}")
-    if asked["job"] == "appo":
-        groups.append(f"start={kind if kind in shipped_options('policy') else 'other'}")
-    raw = recompose(groups)
-    if env:
-        raw["env"].update(env)
-
-    schemas: list[type] = [
-        policy_schema(architecture["policy"]),
-        network_schema(architecture["network"]),
-        EncoderSettings,
-    ]
-    for name, schema in zip(ARCHITECTURE_SECTIONS, schemas, strict=True):
-        fixed = {field.name for field in fields(schema) if field.metadata.get("fixed")}
-        if stored["policy"]["finetuned"]:  # these say which steps the fine-tuned copies serve
-            fixed |= {"ft_denoising_steps", "ddim_steps", "freeze"}
-        for key, value in raw[name].items():
-            if key in fixed and (has := architecture[name].get(key, value)) != value:
-                raise UserError(
-                    f"{name}.{key}={value} does not fit {file}, which was trained with {has}. "
-                    "Leave it out, or pretrain again with it."
-                )
-        raw[name] = {**architecture[name], **raw[name]}
-    return raw

@@ -1,31 +1,32 @@
 """The config of a run that is continued: what it had, and what may change."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from ...util.errors import UserError
-from ...util.schema import parse
+from ...util.schema import Raw, parse
 from ..run_folder import RunFolder
 from .common import JobConfig
 from .schema import JOBS, SCHEMAS
 
-Raw = dict[str, Any]
-
-# How and where a run is carried out, as opposed to what it learns.
-_INCIDENTAL = (
-    "device n_threads kernel keep_checkpoints wandb wandb.* env.n_workers env.step_timeout ray.* "
-    "dataset.path dataset.cache_dir normalization_path prompts.path pretrain.path"
-)
-_MAY_CHANGE = f"{_INCIDENTAL} train.* objective.* kl.target kl.horizon n_episodes n_videos"
+# Where a run is carried out and where its files are, as opposed to what it learns.
+_MACHINE = ["device", "n_threads", "kernel", "env.n_workers", "env.step_timeout", "ray.*"]
+_INPUTS = ["dataset.path", "normalization_path", "prompts.path", "pretrain.path"]
+_INCIDENTAL = [*_MACHINE, *_INPUTS, "dataset.cache_dir", "keep_checkpoints", "wandb", "wandb.*"]
+_ADJUSTABLE = ["train.*", "objective.*", "kl.target", "kl.horizon", "n_episodes", "n_videos"]
 # Exceptions to those: the saved state has already been shaped by them.
-_MAY_NOT = (
-    "train.val_episodes train.use_bc_loss train.optimizer train.kl_coeff train.response_length "
-    "objective.kl_coef"
-)
+_FIXED = [
+    "train.val_episodes",
+    "train.use_bc_loss",
+    "train.optimizer",
+    "train.kl_coeff",
+    "train.response_length",
+    "objective.kl_coef",
+]
 # The keys that `task=NAME` and its kin stand for.
 _GROUPS = {
     "task": ["env.task"],
@@ -89,11 +90,11 @@ def changes(record: Raw, cfg: JobConfig) -> dict[str, list[Any]]:
 
 
 def refuse_what_cannot_change(record: Raw, cfg: JobConfig) -> None:
-    fixed = _MAY_NOT.split() + (["train.batch_size"] if cfg.job == "pretrain" else [])
+    fixed = _FIXED + (["train.batch_size"] if cfg.job == "pretrain" else [])
     refused = {
         name: values
         for name, values in changes(record, cfg).items()
-        if name in fixed or not _matches(name, _MAY_CHANGE)
+        if name in fixed or not _matches(name, _INCIDENTAL + _ADJUSTABLE)
     }
     if refused:
         raise UserError(
@@ -106,8 +107,8 @@ def is_incidental(name: str) -> bool:
     return _matches(name, _INCIDENTAL)
 
 
-def _matches(name: str, patterns: str) -> bool:
-    return any(fnmatch(name, pattern) for pattern in patterns.split())
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns)
 
 
 def describe_changes(changed: dict[str, list[Any]]) -> str:

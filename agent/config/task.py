@@ -1,10 +1,7 @@
 """The parts of a task that a checkpoint or a dataset supplies."""
 
-from typing import Any
-
+from ...util.schema import Raw
 from .env import TASK_KEYS, EnvConfig
-
-Raw = dict[str, Any]
 
 _ROBOSUITE = "policytune/Robosuite-v0"
 _SUITES = {_ROBOSUITE: "env_name", "policytune/MetaWorld-v0": "task"}  # the keyword that chooses

@@ -166,6 +166,13 @@ def test_the_examples_settings_stay_with_the_example(overrides, expected):
     assert (train.target_return, train.update_epochs, train.actor_lr) == expected
 
 
+def test_an_idle_key_is_warned_of_once(capsys):
+    agent_for("model.lora_rank=4", "train.vf_coef=0")
+    err = capsys.readouterr().err
+    assert err.count("model.lora_rank does nothing unless model.train=lora.") == 1
+    assert err.count("train.vf_coef=0 turns off") == 1
+
+
 def test_a_target_return_ends_the_run():
     policytune.run("rlhf", keys("train.target_return=0", "train.val_freq=1"))
     assert len(metrics("run")) == 1

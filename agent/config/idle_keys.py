@@ -5,6 +5,7 @@ They are warned of and not refused, so that one sweep can turn a feature on and 
 
 from ...util.console import warn
 from .finetune import PPOConfig
+from .rlhf import ModelConfig, RLHFConfig
 
 # Keys that act only while a switch in their own section is on.
 _SWITCHES = {
@@ -35,3 +36,11 @@ def warn_of_idle_keys(cfg: PPOConfig) -> None:
             for name in names:
                 if getattr(keys, name, None) != getattr(type(keys)(), name, None):
                     warn(f"{section}.{name} does nothing unless {switch} is set.")
+
+
+def warn_of_idle_rlhf_keys(cfg: RLHFConfig) -> None:
+    for name, mode in (("top_layers", "top"), ("lora_rank", "lora")):
+        if cfg.model.train != mode and getattr(cfg.model, name) != getattr(ModelConfig(), name):
+            warn(f"model.{name} does nothing unless model.train={mode}.")
+    if cfg.train.vf_coef == 0:
+        warn("train.vf_coef=0 turns off the critic's learning. 1 is usual.")

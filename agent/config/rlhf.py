@@ -1,29 +1,38 @@
 """The config keys of rlhf."""
 
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ...model.language.settings import SamplerSettings
-from ...util.console import warn
 from ...util.errors import UserError
-from ...util.schema import key, parse, section
+from ...util.schema import AUTO, convert, key, section
 from .common import JobConfig
 from .env import EnvConfig
 
 _EXAMPLE_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-# Keys that may be `auto`: the type, the range, the usual value, and the example's, tuned for a CPU.
-AUTO_KEYS: dict[str, Any] = {
-    "train.target_return": (float | None, {}, None, 0.95),
-    "train.update_epochs": (int, {"low": 1}, 4, 2),
-    "train.actor_lr": (float, {"above": 0}, 5e-5, 3e-4),
-    "kl.coef": (float, {"low": 0}, 0.1, 0.03),
+
+
+class AutoKey(NamedTuple):
+    """A key whose default, `auto`, stands for one value in the example and another elsewhere."""
+
+    hint: Any
+    rules: dict[str, float]
+    usual: float | None
+    example: float  # tuned for a CPU
+
+
+AUTO_KEYS = {
+    "train.target_return": AutoKey(float | None, {}, usual=None, example=0.95),
+    "train.update_epochs": AutoKey(int, {"low": 1}, usual=4, example=2),
+    "train.actor_lr": AutoKey(float, {"above": 0}, usual=5e-5, example=3e-4),
+    "kl.coef": AutoKey(float, {"low": 0}, usual=0.1, example=0.03),
 }
 
 
 def _auto(name: str, doc: str) -> Any:
-    *_, usual, example = AUTO_KEYS[name]
-    return key("auto", f"{doc} `auto`: {usual or 'null'}, or {example} in the example.")
+    auto = AUTO_KEYS[name]
+    return key(AUTO, f"{doc} `auto`: {auto.usual or 'null'}, or {auto.example} in the example.")
 
 
 @dataclass
@@ -36,11 +45,6 @@ class ModelConfig:
         None, "A separate critic's hub name or folder; null: a value head on the policy."
     )
     dtype: Literal["float32", "bfloat16"] = key("float32", "Of frozen weights and of products.")
-
-    def check(self, prefix: str) -> None:
-        for name, mode in (("top_layers", "top"), ("lora_rank", "lora")):
-            if self.train != mode and getattr(self, name) != getattr(ModelConfig(), name):
-                warn(f"{prefix}{name} does nothing unless {prefix}train={mode}.")
 
 
 @dataclass
@@ -162,17 +166,18 @@ class RLHFConfig(JobConfig):
             raise UserError(
                 "pretrain.path would do nothing with train.pretrain_coef=0. Set that above 0."
             )
-        is_example = (self.model.name, self.reward.model) == (ModelConfig().name, _EXAMPLE_JUDGE)
-        for name, (kind, rules, *values) in AUTO_KEYS.items():
-            owner, leaf = getattr(self, name.split(".")[0]), name.split(".")[1]
-            value = values[is_example] if getattr(owner, leaf) == "auto" else getattr(owner, leaf)
-            one_key: Any = make_dataclass(leaf, [(leaf, kind, key(None, "", **rules))])
-            checked = parse(one_key, {leaf: value}, name.removesuffix(leaf))
-            setattr(owner, leaf, getattr(checked, leaf))
+        self._settle_auto_keys()
         if self.kl.target is not None and train.n_responses >= 5 * self.kl.horizon:
             raise UserError(
                 f"kl.horizon={self.kl.horizon} is so short that beta could turn negative. "
                 f"Make it at least train.n_responses={train.n_responses}."
             )
-        if train.vf_coef == 0:
-            warn("train.vf_coef=0 turns off the critic's learning. 1 is usual.")
+
+    def _settle_auto_keys(self) -> None:
+        is_example = (self.model.name, self.reward.model) == (ModelConfig().name, _EXAMPLE_JUDGE)
+        for name, auto in AUTO_KEYS.items():
+            section_name, leaf = name.split(".")
+            owner = getattr(self, section_name)
+            if (value := getattr(owner, leaf)) == AUTO:
+                value = auto.example if is_example else auto.usual
+            setattr(owner, leaf, convert(auto.hint, value, name, auto.rules))

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import cfg as shipped
 from ...util.errors import UserError, first_line
 from ...util.seeding import derive_seed
+from ..config.compose import CONFIG_FOLDER
 from ..config.rlhf import PromptsConfig
 from .text_file import Record, read_records
 
-EXAMPLE_PROMPTS = Path(shipped.__file__).parent / "data" / "prompts.txt"
+EXAMPLE_PROMPTS = CONFIG_FOLDER / "data" / "prompts.txt"
 _MOST_HELD_OUT = 500  # in each of the two sets
 
 
@@ -50,9 +50,8 @@ class Prompts:
                 "to train on, to choose the best model, and to report."
             )
         n = min(max(1, int(cfg.held_out * len(distinct) / 2)), _MOST_HELD_OUT)
-        held = dict.fromkeys(distinct[:n], "selection") | dict.fromkeys(
-            distinct[n : 2 * n], "report"
-        )
+        held = dict.fromkeys(distinct[:n], "selection")
+        held |= dict.fromkeys(distinct[n : 2 * n], "report")
         self.sets: dict[str, list[Prompt]] = {"train": [], "selection": [], "report": []}
         for key, prompt in sorted(zip(keys, self.all, strict=True), key=lambda pair: pair[0]):
             self.sets[held.get(key, "train")].append(prompt)

@@ -35,7 +35,8 @@ class ScoreScaler:
     """
 
     def __init__(self, mode: str) -> None:
-        self.mode, self._seen = mode, RunningRewardScaler(1, gamma=0.0)
+        self.mode = mode
+        self._seen = RunningRewardScaler(1, gamma=0.0)  # used only for its mean and variance
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         if self.mode == "none":

@@ -15,9 +15,10 @@ from ...model.language.policy import Responses
 from ...util.checkpoint import read_checkpoint, write_checkpoint
 from ...util.console import say, warn
 from ...util.optimizer import AdamW, restore_moments
-from ...util.scheduler import Schedule, half_cosine
+from ...util.scheduler import CosineDecay
 from ...util.seeding import generator, restore_generator
 from ...util.stopwatch import Stopwatch
+from ..config.idle_keys import warn_of_idle_rlhf_keys
 from ..config.rlhf import AUTO_KEYS, RLHFConfig
 from ..eval.score import Score, make_score
 from ..train_agent import Metrics, TrainAgent
@@ -29,8 +30,10 @@ from .rewards import ReferenceKLController, ScoreScaler, token_advantages, token
 from .samples import N_SAMPLES, Sample, keep_samples, show_samples, write_samples
 from .token_update import TokenBatch, TokenUpdate, per_token
 
-_PARTS = "actor_lr_scheduler critic_lr_scheduler kl_controller score_scaler"
-_COUNTERS = "n_responses n_samples base_score"
+# The attributes that last.pt holds.
+_OPTIMIZERS = ("actor_optimizer", "critic_optimizer")
+_STATEFUL_PARTS = ("actor_lr_scheduler", "critic_lr_scheduler", "kl_controller", "score_scaler")
+_PLAIN_VALUES = ("n_responses", "n_samples", "base_score")
 
 
 class Rollout(NamedTuple):
@@ -38,17 +41,6 @@ class Rollout(NamedTuple):
     texts: list[str]
     scores: np.ndarray  # [B]
     kl: Tensor  # [B, K]: each token's log-ratio to the reference, and 0 on padding
-
-
-class CosineDecay(Schedule):
-    """Falls on half a cosine as the run's budget is used."""
-
-    def __init__(self, optimizer: AdamW, peak: float, final_factor: float) -> None:
-        self.peak, self.least = peak, peak * final_factor
-        super().__init__(optimizer)
-
-    def get_lr(self) -> float:
-        return self.least + (self.peak - self.least) * half_cosine(min(self.progress, 1))
 
 
 class TrainRLHFAgent(TrainAgent):
@@ -62,6 +54,7 @@ class TrainRLHFAgent(TrainAgent):
         # cheaper to allocate on Linux. torch reads this once, at its first tensor.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         super().__init__(cast(Any, cfg))
+        warn_of_idle_rlhf_keys(cfg)
         train = cfg.train
         # The user's own files first: they fail in no time, and models may take minutes to load.
         self.prompts, texts = Prompts(cfg.prompts), read_text(cfg.pretrain)
@@ -75,14 +68,10 @@ class TrainRLHFAgent(TrainAgent):
         self.policy, text = build_policy(cfg, self.tokenizer, self.prompts, texts, self.device)
 
         policy, critic_lr = self.policy, train.critic_lr or train.actor_lr
-        critic = [
-            *policy.value_head.parameters(),
-            *(policy.critic or policy.value_head).parameters(),
-        ]
         self.actor_optimizer = AdamW(
             policy.network.parameters(), train.actor_lr, train.weight_decay
         )
-        self.critic_optimizer = AdamW(dict.fromkeys(critic), critic_lr, train.weight_decay)
+        self.critic_optimizer = AdamW(policy.critic_parameters(), critic_lr, train.weight_decay)
         factor = train.final_lr_factor
         self.actor_lr_scheduler = CosineDecay(self.actor_optimizer, train.actor_lr, factor)
         self.critic_lr_scheduler = CosineDecay(self.critic_optimizer, critic_lr, factor)
@@ -233,21 +222,20 @@ class TrainRLHFAgent(TrainAgent):
             weights.copy_(content["language_model"]["weights"][name].view_as(weights))
 
     def state_dict(self) -> dict[str, Any]:
-        parts = [*_PARTS.split(), "actor_optimizer", "critic_optimizer"]
         return {
             **super().state_dict(),
-            **{name: getattr(self, name).state_dict() for name in parts},
-            **{name: getattr(self, name) for name in _COUNTERS.split()},
+            **{name: getattr(self, name).state_dict() for name in _STATEFUL_PARTS + _OPTIMIZERS},
+            **{name: getattr(self, name) for name in _PLAIN_VALUES},
             "generator": self.generator.get_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        restore_moments(self.actor_optimizer, state["actor_optimizer"])
-        restore_moments(self.critic_optimizer, state["critic_optimizer"])
-        for name in _PARTS.split():
+        for name in _OPTIMIZERS:
+            restore_moments(getattr(self, name), state[name])
+        for name in _STATEFUL_PARTS:
             getattr(self, name).load_state_dict(state[name])
-        for name in _COUNTERS.split():
+        for name in _PLAIN_VALUES:
             setattr(self, name, state[name])
         restore_generator(self.generator, state["generator"])
 

@@ -42,9 +42,15 @@ class TokenUpdate(PPOUpdate):
     ) -> None:
         """`text` [L] is the pretraining text's tokens."""
         train, model = cfg.train, cast(Any, policy)
-        shared = "update_epochs batch_size logprob_batch_size target_kl vf_coef max_grad_norm"
-        keys = {name: getattr(train, name) for name in shared.split()}
-        settings = PPOTrainConfig(**keys, critic_max_grad_norm=train.max_grad_norm)
+        settings = PPOTrainConfig(
+            update_epochs=train.update_epochs,
+            batch_size=train.batch_size,
+            logprob_batch_size=train.logprob_batch_size,
+            target_kl=train.target_kl,
+            vf_coef=train.vf_coef,
+            max_grad_norm=train.max_grad_norm,
+            critic_max_grad_norm=train.max_grad_norm,
+        )
         objective = Objective(ObjectiveConfig(**vars(cfg.objective)), model, train.norm_adv)
         super().__init__(model, model, objective, settings, generator)
         self.text, self.mix = text, cfg.pretrain
@@ -70,9 +76,8 @@ class TokenUpdate(PPOUpdate):
         if self.policy.critic is not None:  # a value head has learned in the actor's pass
             for _, piece in self._pieces(picks):
                 values = self.policy.critic_values(batch.responses, piece)
-                (
-                    self._weighted_value_losses(batch, piece, values).sum() / len(picks.row)
-                ).backward()
+                losses = self._weighted_value_losses(batch, piece, values)
+                (losses.sum() / len(picks.row)).backward()
 
     def _score(self, batch: Any, piece: Picks) -> tuple[Decisions, FurtherLosses | None]:
         log_prob, values = self.policy.score(batch.responses, piece)

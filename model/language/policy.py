@@ -64,6 +64,9 @@ class LanguagePolicy(nn.Module):
     def device(self) -> torch.device:
         return next(self.value_head.parameters()).device
 
+    def critic_parameters(self) -> list[nn.Parameter]:
+        return [*self.value_head.parameters(), *(self.critic.parameters() if self.critic else ())]
+
     def advantage_weights(self) -> list[float]:
         return [1.0] * self.n_decisions
 
@@ -76,8 +79,8 @@ class LanguagePolicy(nn.Module):
         width, k = max(map(len, prompts)), self.n_decisions
         padded = [[-1] * (width - len(prompt)) + list(prompt) + [-1] * k for prompt in prompts]
         tokens = torch.tensor(padded, device=self.device)
-        per_token = torch.zeros(3, len(prompts), k, device=self.device)
-        responses = Responses(tokens.clamp(min=0), tokens >= 0, *per_token)
+        log_prob, uncut_log_prob, values = torch.zeros(3, len(prompts), k, device=self.device)
+        responses = Responses(tokens.clamp(min=0), tokens >= 0, log_prob, uncut_log_prob, values)
         by_length = responses.attended.sum(1).argsort(stable=True)
         for rows in by_length.split(size):
             self._continue(responses, rows, noise.to(self.device))
@@ -85,20 +88,20 @@ class LanguagePolicy(nn.Module):
 
     def _continue(self, out: Responses, rows: Tensor, noise: Tensor) -> None:
         """Write these rows' responses into `out`. A row that has ended leaves the batch."""
-        first = begin = _first_column(out, rows)
+        first = uncached = _first_column(out, rows)
         cache, end_tokens = None, rows.new_tensor(self.end_tokens)
         for k in range(self.n_decisions):
             end = out.start + k
             earlier, real = out.tokens[rows, first:end], out.attended[rows, first:end]
             last = torch.arange(len(rows), device=self.device), torch.full_like(rows, -1)
             logits, hidden, lower, cache = self.network(
-                out.tokens[rows, begin:end], real, last, cache=cache, use_cache=True
+                out.tokens[rows, uncached:end], real, last, cache=cache, use_cache=True
             )
             if lower is not None:
                 if out.lower is None:
                     out.lower = lower.new_zeros(*out.tokens.shape, lower.shape[2])
-                out.lower[rows, begin:end] = lower
-            uncut = log_probs = self.sampler.shape(logits, earlier, real).log_softmax(1)
+                out.lower[rows, uncached:end] = lower
+            uncut = log_probs = self.sampler.adjust(logits, earlier, real).log_softmax(1)
             if uncut[:, 0].isnan().any():  # one bad logit spoils its whole row
                 raise RunError("The model's logits are not finite. Lower train.actor_lr.")
             if (support := self.sampler.support(uncut)) is not None:
@@ -117,7 +120,7 @@ class LanguagePolicy(nn.Module):
                 return
             if len(going) < len(rows):
                 cache.reorder_cache(going)
-            rows, begin = rows[going], end
+            rows, uncached = rows[going], end
 
     def score(self, responses: Responses, picks: Picks) -> tuple[Tensor, Tensor | None]:
         """Today's log-probabilities [N] of past tokens, and their values if the trunk is shared.
@@ -151,7 +154,7 @@ class LanguagePolicy(nn.Module):
         output = _run(self.network, responses, picks, responses.lower)
         columns = torch.arange(responses.tokens.shape[1], device=self.device)
         real = responses.attended[picks.row] & (columns < responses.start + picks.k[:, None])
-        return self.sampler.shape(output.logits, responses.tokens[picks.row], real), output.hidden
+        return self.sampler.adjust(output.logits, responses.tokens[picks.row], real), output.hidden
 
 
 def _run(network: LanguageNetwork, of: Responses, picks: Picks, lower: Tensor | None) -> Output:

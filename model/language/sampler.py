@@ -11,7 +11,7 @@ _FIRST_LOOK = 1024  # tokens that top-p looks at, before it sorts the whole voca
 
 
 class Sampler(SamplerSettings):
-    def shape(self, logits: Tensor, earlier: Tensor, real: Tensor) -> Tensor:
+    def adjust(self, logits: Tensor, earlier: Tensor, real: Tensor) -> Tensor:
         """Logits [N, V] after the penalty and the temperature. `real` marks `earlier` [N, L]."""
         if (penalty := self.repetition_penalty) != 1:
             rows, columns = real.nonzero().unbind(1)

@@ -36,9 +36,8 @@ class Transforms:
         used = {name for transform in self._features for name in transform.keys}
         whole = [name for name in shapes if name not in used]
         self._features[:0] = [Transform(None, Part(name), None) for name in whole]
-        self.names = [  # of each number that `state` gives
-            name for feature in self._features for name in feature.names(shapes)
-        ]
+        # One for each number that `state` gives.
+        self.names = [name for feature in self._features for name in feature.names(shapes)]
         self.n_state = len(self.names)
 
     def state(self, obs: dict[str, Tensor]) -> Tensor:

@@ -11,8 +11,10 @@ class RunningRewardScaler:
     No mean is subtracted: that would change what ending an episode is worth.
     """
 
-    def __init__(self, n_envs: int, gamma: float, clip: float = 10.0) -> None:
-        self.gamma, self.clip = gamma, clip
+    clip = 10.0
+
+    def __init__(self, n_envs: int, gamma: float) -> None:
+        self.gamma = gamma
         self.running_sum = np.zeros(n_envs)
         self.count, self.mean, self.variance = 0, 0.0, 0.0
 

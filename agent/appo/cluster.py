@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ...util.environ import environment_variables
 from ...util.errors import UserError, first_line
 from ...util.imports import import_extra
 from ..config.appo import RayConfig
@@ -46,9 +47,9 @@ def connected(cfg: RayConfig) -> Iterator[Any]:
     """The `ray` module, connected. A connection that the caller made is used as it is."""
     with ExitStack() as stack:
         if cfg.address is None:
-            stack.enter_context(_environment(_PRIVATE))
+            stack.enter_context(environment_variables(_PRIVATE))
         else:
-            stack.enter_context(_environment({**_IMPATIENT, **os.environ}))
+            stack.enter_context(environment_variables({**_IMPATIENT, **os.environ}))
         ray = import_extra("ray", "ray")
         if not ray.is_initialized():
             if threading.current_thread() is threading.main_thread():  # Ray takes it for good
@@ -79,7 +80,7 @@ def _start_private(ray: Any, home: Path, n_workers: int) -> None:
         )
     # Without this file, Ray asks cloud metadata services where it is, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+    with environment_variables({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
         ray.init(
             address="local",
             num_cpus=n_workers,
@@ -122,17 +123,3 @@ def _join(ray: Any, address: str) -> None:
             f"Cannot join ray.address={address}: {first_line(error)}. Run this on one of the "
             "cluster's nodes, with its RAY_AUTH_MODE and RAY_AUTH_TOKEN."
         ) from error
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    earlier = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in earlier.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

@@ -46,6 +46,7 @@ def vtrace_estimator(
 
 
 def truncated(log_weights: np.ndarray) -> np.ndarray:
+    """The importance weights, cut at 1: V-trace's rho."""
     return np.exp(np.minimum(log_weights, 0.0))
 
 

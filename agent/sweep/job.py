@@ -19,7 +19,7 @@ from ..config.compose import CONFIG_ERRORS, explain, typed_overrides
 from ..config.schema import JOBS
 from ..convert import dppo_run
 from ..run_folder import RunFolder, try_to_write
-from .stopping import WorkerPool, run_preemptible
+from .stopping import JoblibWorkers, run_preemptible
 
 
 @dataclass
@@ -28,7 +28,7 @@ class SweepJob:
 
     ledger: Path  # where each job tells the sweep's own process how it went
     group: str
-    pool: WorkerPool | None  # joblib's
+    pool: JoblibWorkers | None
     preemptible: bool  # submitit's
     raises: bool  # a search must hear of a failure, which a grid would stop at
 

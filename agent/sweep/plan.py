@@ -1,7 +1,6 @@
 """A sweep, from the process that starts it: its folder, its cores and its summary."""
 
 import json
-import os
 import secrets
 import shlex
 import shutil
@@ -18,11 +17,12 @@ from omegaconf import DictConfig
 
 from ...util.console import say
 from ...util.cpu import usable_cores
+from ...util.environ import environment_variables
 from ...util.errors import RunError, Stopped, UserError, first_line
 from ..config.overrides import as_override
 from ..run_folder import RunFolder, check_unused
 from .job import SweepJob
-from .stopping import WorkerPool
+from .stopping import JoblibWorkers
 
 Outcomes = dict[int, dict[str, Any]]
 # Runs Hydra with a task function and further overrides.
@@ -72,27 +72,30 @@ class Sweep:
 
     def run(self, start: Start) -> None:
         ledger = self.folder.absolute() / f".outcomes-{secrets.token_hex(4)}"
-        new = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
-        kind, crash = self._launcher._target_, None
+        new_folders = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
+        launcher, crash = self._launcher._target_, None
         overrides = [f"hydra.sweep.dir={as_override(str(self.folder))}", *self._search_defaults()]
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, ledger, ignore_errors=True)
             n_parallel = self._n_parallel()
-            if "joblib" in kind:
+            if "joblib" in launcher:
                 overrides += [f"hydra.launcher.n_jobs={n_parallel}", "hydra.launcher.batch_size=1"]
-            if n_parallel > 1:
-                _share_cores(n_parallel, stack)
-            pool = stack.enter_context(WorkerPool.opened()) if "joblib" in kind else None
+            if n_parallel > 1:  # jobs size their threads and simulator processes by this variable
+                share = max(1, usable_cores() // n_parallel)
+                stack.enter_context(environment_variables({"OMP_NUM_THREADS": str(share)}))
+            pool = stack.enter_context(JoblibWorkers.opened()) if "joblib" in launcher else None
             group = "/".join(self.folder.absolute().parts[-2:])
             try:
-                start(SweepJob(ledger, group, pool, "submitit" in kind, self._searches), overrides)
+                start(
+                    SweepJob(ledger, group, pool, "submitit" in launcher, self._searches), overrides
+                )
             except Stopped as stop:
                 message = f"The sweep in {self.folder} stopped.{self._advice}"
                 raise Stopped(message, stop.signal) from None
             except Exception as error:
                 crash = error
             outcomes = {int(f.stem): json.loads(f.read_bytes()) for f in ledger.glob("*.json")}
-        self._conclude(dict(sorted(outcomes.items())), crash, new)
+        self._conclude(dict(sorted(outcomes.items())), crash, new_folders)
 
     def _search_defaults(self) -> list[str]:
         """Optuna's own are to minimise, and to end at the first failure."""
@@ -113,7 +116,9 @@ class Sweep:
             return max(1, min(asked, n_jobs))
         return n_jobs if self._launcher._target_.endswith(".LocalLauncher") else 1
 
-    def _conclude(self, outcomes: Outcomes, crash: Exception | None, new: list[Path]) -> None:
+    def _conclude(
+        self, outcomes: Outcomes, crash: Exception | None, new_folders: list[Path]
+    ) -> None:
         failed = {number: entry for number, entry in outcomes.items() if "error" in entry}
         none_ran = len(failed) == len(outcomes)
         # A search in which every trial failed has no best one, and Optuna raises over that.
@@ -122,13 +127,13 @@ class Sweep:
                 cause = first_line(crash).partition(". ")[0]
                 raise RunError(f"A job's process died ({cause}).{self._advice}") from crash
             if not outcomes:
-                self._clear(new)
+                self._clear(new_folders)
             raise crash
         mistakes = all(entry["mistake"] for entry in failed.values())
         if not none_ran:
             self._say_scores(outcomes)
         elif mistakes:
-            self._clear(new)
+            self._clear(new_folders)
         if failed:
             number, first = next(iter(failed.items()))
             raise (UserError if mistakes else RunError)(
@@ -146,14 +151,14 @@ class Sweep:
         runs = shlex.quote(f"runs={as_override(str(self.folder))}")
         say(f"Next: policytune --config-name=report {runs}")
 
-    def _clear(self, new: list[Path]) -> None:
+    def _clear(self, new_folders: list[Path]) -> None:
         """No job started, so leave the folder free for the corrected command."""
         if any(self.folder.glob("*/config.yaml")):
             return
         records = list(self.folder.glob("*/failure.json"))
         for file in (*records, self.folder / "multirun.yaml"):
             file.unlink(missing_ok=True)
-        for folder in (*(file.parent for file in records), *new):
+        for folder in (*(file.parent for file in records), *new_folders):
             with suppress(OSError):
                 folder.rmdir()
 
@@ -169,13 +174,3 @@ def _grid(parsed: list[Override]) -> list[dict[str, str]]:
     last = {item.key_or_group: item for item in parsed}
     lists = {k: list(v.sweep_string_iterator()) for k, v in last.items() if v.is_discrete_sweep()}
     return [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
-
-
-def _share_cores(n_parallel: int, stack: ExitStack) -> None:
-    """Jobs take their number of threads and simulator processes from this variable."""
-    name, share = "OMP_NUM_THREADS", max(1, usable_cores() // n_parallel)
-    if name in os.environ:
-        stack.callback(os.environ.__setitem__, name, os.environ[name])
-    else:
-        stack.callback(os.environ.pop, name)
-    os.environ[name] = str(share)

@@ -54,7 +54,7 @@ def _recording_signals() -> Iterator[Callable[[], bytes]]:
 
 
 @dataclass
-class WorkerPool:
+class JoblibWorkers:
     """joblib kills all its workers when one raises or the sweep's own process is interrupted.
 
     So that process passes a signal on, and waits until no worker is inside a job: each holds a
@@ -66,7 +66,7 @@ class WorkerPool:
 
     @classmethod
     @contextmanager
-    def opened(cls) -> Iterator["WorkerPool"]:
+    def opened(cls) -> Iterator["JoblibWorkers"]:
         with tempfile.NamedTemporaryFile(prefix="policytune-sweep-") as lock:
 
             def stop(number: int, frame: FrameType | None) -> None:

@@ -13,6 +13,8 @@ from .linear import Linear
 
 Function = Callable[[Tensor], Tensor]
 
+_SMALL_ROW_NORM = 0.01
+
 ACTIVATIONS: dict[str, Function] = {
     "relu": torch.relu,
     "mish": functional.mish,
@@ -34,10 +36,10 @@ class MLP(nn.Module):
         """The same function, prepared for many calls between which the weights stand still."""
         return self.forward
 
-    def start_small(self, row_norm: float = 0.01) -> None:
+    def start_small(self) -> None:
         """Make the output start near zero, so that a new policy prefers no action."""
         with torch.no_grad():
-            self.last.weight *= row_norm / self.last.weight.norm(dim=1, keepdim=True)
+            self.last.weight *= _SMALL_ROW_NORM / self.last.weight.norm(dim=1, keepdim=True)
             self.last.bias.zero_()
 
 

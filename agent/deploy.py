@@ -55,9 +55,10 @@ class LoadedPolicy:
         `noise` is the starting noise [B, Ta, Da], or that and each step's [B, S+1, Ta, Da].
         A mixture takes the noise that its exported graph does.
         """
-        return self._plan(
-            self._arrays(observations, ("B", self._policy.settings.cond_steps)), noise
-        )
+        arrays = self._arrays(observations, ("B", self._policy.settings.cond_steps))
+        if len(set((rows := {name: len(x) for name, x in arrays.items()}).values())) > 1:
+            raise UserError(f"Every observation key needs the same batch size, but got {rows}.")
+        return self._plan(arrays, noise)
 
     @torch.inference_mode()
     def _plan(self, arrays: dict[str, np.ndarray], noise: Any) -> np.ndarray:

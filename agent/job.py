@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from ..model.network.linear import onednn_works, use_kernel
+from ..model.network.linear import choose_kernel, use_kernel
 from ..model.policy.base import Policy
-from ..util.console import say, warn
-from ..util.cpu import fastest_kernel, usable_cores
+from ..util.console import say
+from ..util.cpu import usable_cores
 from ..util.errors import UserError
 from .config.common import JobConfig
 from .config.overrides import as_override
@@ -32,10 +32,7 @@ class Job:
         self.device = _device(cfg.device)
         self.n_cores = cfg.n_threads or usable_cores()
         torch.set_num_threads(cfg.n_threads or min(self.n_cores, _MOST_TORCH_THREADS))
-        self.kernel = fastest_kernel() if cfg.kernel == "auto" else cfg.kernel
-        if self.kernel == "onednn" and not onednn_works():
-            warn("This torch has no usable oneDNN linear kernel, so its default one is used.")
-            self.kernel = "torch"
+        self.kernel = choose_kernel(cfg.kernel)
 
     def run(self) -> dict[str, Any]:
         """Do the job, and return what it wrote to result.json."""

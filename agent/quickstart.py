@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..model.settings import PolicySettings
+from ..model.policy.settings import PolicySettings
 from ..util.imports import import_class
 from ..util.schema import AUTO
 from .config.finetune import QuickstartConfig

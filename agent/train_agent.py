@@ -16,7 +16,7 @@ from .config.common import TrainConfig
 from .continuation import check_resumable, finished_result, load_last, noting_failure, reopen_folder
 from .eval.curve import plot_curve
 from .eval.evaluate import Evaluator
-from .eval.score import Score, rank, return_format
+from .eval.score import Score, number_format, rank
 from .eval.video import check_filming, record_video
 from .job import Job
 from .policy_file import read_policy, save_policy
@@ -284,7 +284,7 @@ class TrainAgent(Job):
         if self.env_steps:
             parts.append(f"{self.env_steps:,} steps")
         if score := self.last_score:
-            parts.append(f"return {score['return']:{return_format(score)}}")
+            parts.append(f"return {score['return']:{number_format(score)}}")
             if score["success"] is not None:
                 parts.append(f"success {score['success']:.0%}")
         return ", ".join(parts)

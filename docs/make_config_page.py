@@ -18,8 +18,9 @@ from policytune.agent.config import (
     report,
     rlhf,
 )
-from policytune.model import settings
 from policytune.model.language.settings import SamplerSettings
+from policytune.model.network import settings as networks
+from policytune.model.policy import settings as policies
 
 INTRODUCTION = """\
 # Config keys
@@ -54,18 +55,18 @@ TABLES: list[tuple[str, str, type, type | None]] = [
     ("The objective", "objective.", ppo.ObjectiveConfig, None),
     ("appo", "train.", appo.APPOTrainConfig, ppo.PPOTrainConfig),
     ("appo's workers", "ray.", appo.RayConfig, None),
-    ("The critic", "critic.", settings.CriticSettings, None),
-    ("Every policy", "policy.", settings.PolicySettings, None),
+    ("The critic", "critic.", networks.CriticSettings, None),
+    ("Every policy", "policy.", policies.PolicySettings, None),
     *(
-        (f"policy={kind}", "policy.", kind_schema, settings.PolicySettings)
-        for kind, kind_schema in settings.POLICY_SETTINGS.items()
+        (f"policy={kind}", "policy.", kind_schema, policies.PolicySettings)
+        for kind, kind_schema in policies.POLICY_SETTINGS.items()
     ),
-    ("Every network", "network.", settings.NetworkSettings, None),
+    ("Every network", "network.", networks.NetworkSettings, None),
     *(
-        (f"network={kind}", "network.", kind_schema, settings.NetworkSettings)
-        for kind, kind_schema in settings.NETWORK_SETTINGS.items()
+        (f"network={kind}", "network.", kind_schema, networks.NetworkSettings)
+        for kind, kind_schema in networks.NETWORK_SETTINGS.items()
     ),
-    ("Image encoders", "encoder.", settings.EncoderSettings, None),
+    ("Image encoders", "encoder.", networks.EncoderSettings, None),
     ("rlhf", "", rlhf.RLHFConfig, common.JobConfig),
     ("rlhf: the model", "model.", rlhf.ModelConfig, None),
     ("rlhf: prompts", "prompts.", rlhf.PromptsConfig, None),

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ..util.errors import UserError
 from .network.encoder import ObservationEncoder, Observations
 from .network.mlp import build_mlp
-from .settings import CriticSettings, EncoderSettings
+from .network.settings import CriticSettings, EncoderSettings
 from .spaces import Spaces
 
 

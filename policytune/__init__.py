@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .agent.launch import load_config, run
     from .agent.train_agent import TrainAgent
     from .model.policy.direct import DirectPolicy
-    from .model.settings import PolicySettings
+    from .model.policy.settings import PolicySettings
     from .util.errors import UserError
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 
 _HOMES = {
     "DirectPolicy": ".model.policy.direct",
-    "PolicySettings": ".model.settings",
+    "PolicySettings": ".model.policy.settings",
     "TrainAgent": ".agent.train_agent",
     "TrainPPOAgent": ".agent.finetune.ppo_agent",
     "UserError": ".util.errors",

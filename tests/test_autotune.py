@@ -275,7 +275,9 @@ def test_a_tuning_run_resumes_exactly_and_a_typed_rate_ends_the_guards_caution(s
     policytune.run("finetune", guarded(skilled, "whole"))
     stop_after(5, "finetune", guarded(skilled, "cut"))
     policytune.run("finetune", ["resume=cut"])
-    assert metrics("cut")[-1]["actor_lr"] == metrics("whole")[-1]["actor_lr"] > 1e-5
+    assert metrics("cut")[-1]["actor_lr"] == metrics("whole")[-1]["actor_lr"] > 5e-6
+    steered = [row["actor_lr"] for row in metrics("whole") if not row["warming_up"]]
+    assert steered[0] == pytest.approx(1e-6)  # the rate that was used, not the next one
     assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("whole", "cut")))
 
     run_with("finetune", guarded(skilled, "hurt", "train.n_train_itr=3"), itr3=ruin)

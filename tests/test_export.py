@@ -18,7 +18,8 @@ from policytune.agent.eval.evaluate import Evaluator
 from policytune.agent.export import formats
 from policytune.agent.policy_file import save_policy
 from policytune.model.policy.build import build_policy
-from policytune.model.settings import POLICY_SETTINGS, Architecture
+from policytune.model.policy.settings import POLICY_SETTINGS
+from policytune.model.settings import Architecture
 from policytune.model.spaces import Spaces
 from policytune.util.schema import parse
 from policytune.util.seeding import seeded_init

@@ -1,5 +1,8 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import gymnasium
 import h5py
@@ -15,6 +18,7 @@ from policytune.agent.dataset.read import read_dataset
 from policytune.agent.eval.score import make_score
 from policytune.agent.inspect import inspect_job, rehearsal
 from policytune.agent.inspect.observations import check_cameras
+from policytune.util.memory import peak_megabytes
 
 from . import dataset_files as files
 from .helpers import ROOT, SHARED, needs_shared, random_policy
@@ -206,6 +210,14 @@ def test_a_checkpoint_is_scored_as_eval_and_finetune_would(base, demos):
     assert 100 < estimate["memory_mb"] < 10_000
     assert result["dataset"]["steps"] == len(read_dataset(demos).actions)
     assert "does not fit" in policytune.run("inspect", [*keys, "task=hopper"])["findings"][0]
+
+
+def test_the_memory_estimate_counts_worker_processes():
+    alone, code = peak_megabytes(), "x = b'x' * 10**8; print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=PIPE, stdout=PIPE) as worker:
+        worker.stdout.readline()
+        assert 100 < peak_megabytes() - alone < 150
+        worker.communicate(b"\n")
 
 
 def test_a_checkpoint_explores_with_the_noise_that_finetune_would_choose(base, capsys):

@@ -175,6 +175,8 @@ def test_two_cameras_of_either_layout(tmp_path):
     policy, noise = policytune.load_policy("base"), np.zeros((3, 21, 4, 2))
     for name in cameras:
         assert (policy.plan(obs, noise) != policy.plan({**obs, name: 0 * obs[name]}, noise)).any()
+    with pytest.raises(policytune.UserError, match="same batch size"):
+        policy.plan({**obs, "wrist": obs["wrist"][:2]})
 
 
 def test_random_shift_moves_a_rows_frames_together():

@@ -148,7 +148,8 @@ def test_names_stay_text_and_the_page_stands_alone(capsys):
     (row,) = table("runs", run="'=1+1")
     assert (row["_note"], row["final_return"]) == ("'@SUM(1)", "-2")
     assert "\x1b" not in capsys.readouterr().out
-    pdfs = [path.read_bytes() for path in Path("out/figures").iterdir()]
+    pdfs = [path.read_bytes() for path in Path("out/figures").glob("*.pdf")]
+    assert len(list(Path("out/figures").glob("*.svg"))) == 2
     assert len(pdfs) == 2 and all(pdf.startswith(b"%PDF") and b"Type3" not in pdf for pdf in pdfs)
 
 

@@ -94,7 +94,7 @@ class TrainAPPOAgent(TrainPPOAgent):
         self._watch, self._seen = Stopwatch(), defaultdict(list)
         end = time.perf_counter() + self.cfg.train.min_time_s_per_iteration
         while (experience := self.buffer.next(self._fetch)) is not None:
-            self._follow_schedules()
+            self._set_rates()
             self._note(**self._update(experience))
             self._after_update()
             self._watch.lap("update")
@@ -157,7 +157,7 @@ class TrainAPPOAgent(TrainPPOAgent):
     @property
     def _encoding_moves(self) -> bool:
         """Whether a worker's features are out of date by the time they arrive."""
-        return self._scales_observations or self.policy.encoder.learns
+        return self.cfg.scales_observations or self.policy.encoder.learns
 
     def _after_update(self) -> None:
         self.n_updates += 1
@@ -171,7 +171,8 @@ class TrainAPPOAgent(TrainPPOAgent):
         arrays = [tensor.cpu().numpy() for tensor in changing_tensors(self.policy)]
         self.collector.broadcast(Weights(self.n_updates, self.actor_lr_scheduler.progress, arrays))
 
-    def _follow_schedules(self) -> None:
+    def _set_rates(self) -> None:
+        super()._set_rates()
         train = self.cfg.train
         if train.entropy_coeff_schedule:
             self.update.cfg.ent_coef = piecewise_linear(
@@ -188,8 +189,8 @@ class TrainAPPOAgent(TrainPPOAgent):
         self.n_updates += 1  # workers take only weights of a new version
         self._broadcast()
 
-    def _policies(self) -> list[Policy]:
-        return [*super()._policies(), self.target.policy]
+    def _followers(self) -> list[Policy]:
+        return [*super()._followers(), self.target.policy]
 
     def _anneal(self, progress: float) -> None:
         super()._anneal(progress)

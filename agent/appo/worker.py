@@ -10,9 +10,8 @@ import cloudpickle
 import gymnasium
 import torch
 
-from ...model.network.linear import onednn_works, use_kernel
+from ...model.network.linear import choose_kernel, use_kernel
 from ...model.policy.build import unpack_policy
-from ...util.cpu import fastest_kernel
 from ...util.stopwatch import Stopwatch
 from ..config.env import EnvConfig
 from ..env.base import View
@@ -52,8 +51,7 @@ class Worker:
             spec = cloudpickle.loads(setup.spec)
             gymnasium.registry.setdefault(spec.id, spec)
         self._setup, self._policy = setup, unpack_policy(setup.policy)
-        kernel = fastest_kernel() if setup.kernel == "auto" else setup.kernel
-        use_kernel(self._policy, kernel if kernel == "torch" or onednn_works() else "torch")
+        use_kernel(self._policy, choose_kernel(setup.kernel))
         n_envs = setup.env.n_envs
         envs = make_vector_env(setup.env, setup.view, n_envs, self._policy.settings.executed, 1)
         self._collector = Collector(self._policy, envs, n_envs, seed, True, setup.keep_pictures)

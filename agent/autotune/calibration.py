@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...model.policy.base import Policy
 from ...util.console import say, warn
-from ..eval.score import Score, return_format
+from ..eval.score import Score, number_format
 
 LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SHARE_KEPT = 0.6
@@ -41,7 +41,7 @@ def calibrate(policy: Policy, base: Score, score: Callable[[Policy], Score]) -> 
     policy.set_noise(chosen)
     policy.reset_noise()
     name = _measure(base)
-    form = ".0%" if name == "success" else return_format(base)
+    form = number_format(base, name)
     tried = ", ".join(f"{scores[level][name]:{form}} at {level:g}" for level in sorted(scores))
     say(f"auto: policy.noise_std={chosen:g}. The base's {name} of {base[name]:{form}} is {tried}.")
     if not keeps_most(base, scores[chosen]):

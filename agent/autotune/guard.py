@@ -1,9 +1,8 @@
 """The guard: noticing that a policy has become worse than the best so far."""
 
-import math
 from typing import Any, NamedTuple
 
-from ..eval.score import Score, return_format
+from ..eval.score import Score, error_of_fall, number_format
 
 # In standard errors of the difference. The best of many scores is itself a lucky one.
 _CLEARLY = 2.5
@@ -25,12 +24,10 @@ def clear_fall(best: Score, now: Score) -> Fall | None:
 
 
 def _fall(best: Score, now: Score, name: str) -> Fall | None:
-    drop = best[name] - now[name]
-    (_, now_high), (best_low, _) = now[f"{name}_ci"], best[f"{name}_ci"]
-    error = math.hypot(best[name] - best_low, now_high - now[name]) / 1.96
+    drop, error = best[name] - now[name], error_of_fall(best, now, name)
     if min(best["episodes"], now["episodes"]) < 2 or drop <= _CLEARLY * error:
         return None
-    form = ".0%" if name == "success" else return_format(best)
+    form = number_format(best, name)
     share = drop / abs(best[name]) if best[name] else 1.0
     return Fall(share, f"{name} fell from {best[name]:{form}} to {now[name]:{form}}")
 
@@ -42,7 +39,7 @@ class Guard:
         self.caution, self.rollbacks, self._falls = 1.0, 0, 0
 
     def judge(self, best: Score, now: Score) -> Fall | None:
-        """The fall that calls for a rollback, if there is one. `best` may be `now` itself."""
+        """The fall that calls for a rollback, if there is one."""
         fall = clear_fall(best, now)
         if fall is None or fall.share < _SMALL_FALL:
             self.caution, self._falls = min(1.0, self.caution * 1.25), 0

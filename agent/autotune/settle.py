@@ -4,7 +4,7 @@ import copy
 from dataclasses import fields
 from typing import TypeVar
 
-from ...model.settings import DiffusionSettings
+from ...model.policy.settings import DiffusionSettings
 from ...util.schema import AUTO
 from ..config.finetune import PPOConfig
 from ..config.ppo import NOMINAL_LR

@@ -43,7 +43,7 @@ class UpdateGauge:
 
     def __init__(self, update: PPOUpdate, obs: Observations) -> None:
         self._update, policy = update, update.policy
-        self._noise: float = getattr(policy.settings, "noise_std", None) or 0.0
+        self._noise: float = policy.settings.exploration_std or 0.0
         self._probe = ActionProbe(policy, obs, update.generator) if self._noise else None
 
     def read(self, batch: Batch, logged_kl: float) -> dict[str, float]:

@@ -86,11 +86,11 @@ class Symptoms:
         self._rewards = [float(seen.min()), float(seen.max())] if len(seen) else []
         usual = self._rewards[0] if self._rewards else 0.0
         ends = rollout.ended & ~rollout.void
-        self.rewarded = bool(
-            not np.allclose(seen, usual, rtol=1e-6, atol=0)
-            or (rollout.terminated[ends].any() if usual else rollout.reward[ends].any())
-            or (np.abs(rollout.reward[ends] - usual / 2) > 0.501 * abs(usual)).any()
-        )
+        low, high = sorted((0.0, 1.001 * usual))  # what a part of such a chunk can earn
+        varies = not np.allclose(seen, usual, rtol=1e-6, atol=0)
+        ends_differently = ((rollout.reward[ends] < low) | (rollout.reward[ends] > high)).any()
+        lasts_differently = usual != 0 and rollout.terminated[ends].any()
+        self.rewarded = bool(varies or ends_differently or lasts_differently)
 
     def _check_reward(self) -> None:
         if not self.rewarded:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-_USUAL_LIMIT = 1000  # steps, for a task that states none
+USUAL_LIMIT = 1000  # steps, for a task that states none
 _EVALUATION_STEPS = 20_000
 
 
@@ -18,7 +18,7 @@ def task_defaults(limit: int | None, chunk: int, has_goal: bool) -> TaskDefaults
 
     Any other pays as it goes: short horizons then give less noise and more frequent updates.
     """
-    limit = limit or _USUAL_LIMIT
+    limit = limit or USUAL_LIMIT
     chunks = math.ceil(limit / chunk)
     horizon = min(max(chunks, 20), 1000 if has_goal else 100)
     return TaskDefaults(

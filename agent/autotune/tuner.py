@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from ...model.policy.base import Policy
 from ...util.console import say, warn
 from ...util.scheduler import Schedule
 from ..config.finetune import PPOConfig
+from ..eval.score import Score
+from ..finetune.rollout import Rollout
 from .guard import Fall, Guard
 from .step_size import StepSize
 from .symptoms import Symptoms
@@ -24,13 +27,21 @@ class Tuner:
         self.symptoms = Symptoms(cfg.env.n_envs)
 
     @property
+    def calibrates(self) -> bool:
+        return "noise_std" in self.auto
+
+    @property
+    def steers(self) -> bool:
+        return "actor_lr" in self.auto
+
+    @property
     def caution(self) -> float:
         return self.guard.caution if self._cfg.train.guard else 1.0
 
     @property
     def lr_scale(self) -> float:
         """What multiplies the actor's schedule."""
-        return self.caution * (self.step_size.scale if "actor_lr" in self.auto else 1.0)
+        return self.caution * (self.step_size.scale if self.steers else 1.0)
 
     @property
     def holds_actor(self) -> bool:
@@ -38,14 +49,14 @@ class Tuner:
 
     @property
     def _asked_rate(self) -> float | None:
-        return None if "actor_lr" in self.auto else self._cfg.train.actor_lr
+        return None if self.steers else self._cfg.train.actor_lr
 
     def choices(self) -> dict[str, float]:
         """The numbers that stand for `auto` keys by now."""
         train = self._cfg.train
         values = {f"train.{name}": getattr(train, name) for name in _FROM_THE_TASK}
         values["train.actor_lr"] = train.actor_lr * self.lr_scale
-        values["policy.noise_std"] = getattr(self._cfg.policy, "noise_std", None)
+        values["policy.noise_std"] = self._cfg.policy.exploration_std
         return {key: value for key, value in values.items() if key.split(".")[1] in self.auto}
 
     def summary(self) -> dict[str, Any]:
@@ -58,6 +69,11 @@ class Tuner:
         if keys := " ".join(f"train.{name}={getattr(self._cfg.train, name)}" for name in names):
             say(f"auto: {keys}, from the task's time limit and the policy's chunk.")
 
+    def see_rollout(self, rollout: Rollout, policy: Policy, first: bool) -> None:
+        self.symptoms.see_rollout(rollout)
+        if first and self._cfg.base_policy_path:
+            self.symptoms.see_first_observations(rollout, policy.encoder)
+
     def before_update(self, itr: int, explained: float | None) -> None:
         self.symptoms.see_critic(itr, explained)
         if self.holds_actor:
@@ -66,16 +82,21 @@ class Tuner:
     def steer(self, schedule: Schedule, size: float) -> None:
         """Set the actor's next rate, from the `update_size` that the last one gave."""
         self.step_size.observe(size, self.caution * schedule.get_lr() / self._cfg.train.actor_lr)
-        schedule.rescale(self.lr_scale)
 
-    def after_rollback(self, fall: Fall, itr: int) -> None:
-        self.warm_up = WarmUp()  # the critic knows only the policy that was given up
+    def gives_up(self, best: Score, now: Score, itr: int) -> bool:
+        """Whether training must go back to best.pt. If so, says why."""
+        if fall := self.guard.judge(best, now):
+            self.warm_up = WarmUp()  # the critic knows only the policy that is given up
+            self._explain(fall, itr)
+        return fall is not None
+
+    def _explain(self, fall: Fall, itr: int) -> None:
         train = self._cfg.train
         if getattr(train, "lr_schedule", None):
             advice = "train.lr_schedule may be too high: lower it, or leave it out."
-        elif "actor_lr" not in self.auto:
+        elif not self.steers:
             advice = f"train.actor_lr={train.actor_lr:g} may be too high: lower it, or use auto."
-        elif "noise_std" not in self.auto and (noise := getattr(self._cfg.policy, "noise_std", 0)):
+        elif not self.calibrates and (noise := self._cfg.policy.exploration_std):
             advice = f"policy.noise_std={noise:g} may be too high: lower it, or use auto."
         else:
             advice = "If this keeps happening, raise env.n_envs, for steadier updates."

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from ...model.settings import Architecture, CriticSettings
+from ...model.network.settings import CriticSettings
+from ...model.settings import Architecture
 from ...util.errors import UserError
 from ...util.schema import key, section
 from .env import EnvConfig

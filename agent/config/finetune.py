@@ -19,6 +19,11 @@ class PPOConfig(TrainConfig):
     def from_scratch(self) -> bool:
         return self.job != "quickstart" and self.base_policy_path is None
 
+    @property
+    def scales_observations(self) -> bool:
+        """The actor's, that is. A base policy keeps the scaling of its dataset."""
+        return self.train.normalize_obs and not self.base_policy_path
+
     def check_combination(self) -> None:
         """Run once the policy and task are final, which may take a checkpoint or a simulator."""
         kind = self.policy.kind

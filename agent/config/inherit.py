@@ -6,13 +6,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ...model.settings import (
-    NETWORK_SETTINGS,
-    POLICY_SETTINGS,
-    EncoderSettings,
-    network_schema,
-    policy_schema,
-)
+from ...model.network.settings import NETWORK_SETTINGS, EncoderSettings, network_schema
+from ...model.policy.settings import POLICY_SETTINGS, policy_schema
 from ...util.checkpoint import find_checkpoint, read_robot_checkpoint
 from ...util.errors import UserError, suggest
 from ...util.schema import Raw

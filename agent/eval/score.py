@@ -54,13 +54,20 @@ def rank(score: Score) -> tuple[float, float]:
     return score["success"] or 0.0, score["return"]
 
 
-def return_format(score: Score) -> str:
+def error_of_fall(high: Score, low: Score, name: str) -> float:
+    """The standard error of `high[name] - low[name]`, from the sides that face each other."""
+    return math.hypot(high[name] - high[f"{name}_ci"][0], low[f"{name}_ci"][1] - low[name]) / _Z
+
+
+def number_format(score: Score, name: str = "return") -> str:
     """More decimals for small returns, such as a share of a target covered."""
+    if name == "success":
+        return ".0%"
     return ".3f" if max(map(abs, score["return_ci"])) < 10 else ",.1f"
 
 
 def describe_score(score: Score) -> str:
-    (low, high), form = score["return_ci"], return_format(score)
+    (low, high), form = score["return_ci"], number_format(score)
     text = f"return {score['return']:{form}} [{low:{form}}, {high:{form}}]"
     if score["success"] is not None:
         low, high = score["success_ci"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...model.network.mlp import MLP
 from ...model.policy.base import Policy
-from ...model.settings import POLICY_SETTINGS
+from ...model.policy.settings import POLICY_SETTINGS
 from ...util.errors import UserError, first_line
 from ..deploy import uses_noise
 

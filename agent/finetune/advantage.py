@@ -103,9 +103,7 @@ def make_batch(
     return Batch({name: array[rows] for name, array in rollout.obs.items()}, *kept)
 
 
-def explained_variance(batch: Batch) -> float | None:
+def explained_variance(values: Tensor, returns: Tensor) -> float | None:
     """1 if the critic foretold the returns, and 0 if it did no better than their mean."""
-    variance = batch.returns.var(correction=0).item()
-    return (
-        1 - (batch.returns - batch.values).var(correction=0).item() / variance if variance else None
-    )
+    variance = returns.var(correction=0).item()
+    return 1 - (returns - values).var(correction=0).item() / variance if variance else None

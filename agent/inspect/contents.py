@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...model.settings import PolicySettings
+from ...model.policy.settings import PolicySettings
 from ...util.console import say
 from ..dataset.dppo_scaling import unit_range_mark
 from ..dataset.episodes import Episodes

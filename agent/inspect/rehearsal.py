@@ -2,15 +2,9 @@
 
 import copy
 import math
-import multiprocessing
-import os
-import re
-import resource
-import sys
 import time
 from dataclasses import fields, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +12,9 @@ from tqdm import tqdm
 
 from ...model.policy.base import Policy
 from ...util.console import say
+from ...util.memory import peak_megabytes, usable_megabytes
 from ..autotune.calibration import calibrate, exploring
+from ..autotune.task_defaults import USUAL_LIMIT
 from ..config.finetune import PPOConfig
 from ..config.inspect import InspectConfig
 from ..env.make import time_limit
@@ -27,7 +23,7 @@ from ..finetune.ppo_agent import TrainPPOAgent
 
 _TIMING_SECONDS = 2  # an iteration that takes this long is timed well enough
 _SCORING_SECONDS = 12  # for each score
-_FEWEST_EPISODES, _USUAL_STEPS = 4, 1000
+_FEWEST_EPISODES = 4
 
 
 def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
@@ -46,18 +42,18 @@ def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
     with agent.resources:
         agent.start()
         estimate, steps_per_second = _time_iterations(agent)
-        limit = time_limit(cfg.env) or _USUAL_STEPS
+        limit = time_limit(cfg.env) or USUAL_LIMIT
         affordable = max(_FEWEST_EPISODES, int(_SCORING_SECONDS * steps_per_second / limit))
         n_episodes, began = min(cfg.n_episodes, affordable), time.perf_counter()
         assert agent.evaluator is not None
         score = partial(agent.evaluator.score, stream="report", n_episodes=n_episodes)
         base = score(policy)
         per_episode = (time.perf_counter() - began) / n_episodes
-        if "noise_std" in agent.tuner.auto:
+        if agent.tuner.calibrates:
             noisy = calibrate(policy, base, score)
         else:
             noisy = score(exploring(policy))
-        estimate["memory_mb"] += _peak_megabytes()
+        estimate["memory_mb"] += peak_megabytes()
     estimate["seconds"] = _run_seconds(agent.cfg, estimate, per_episode)
     say(f"{cfg.checkpoint} in {cfg.env.name}:")
     say(f"  base:      {describe_score(base)}")
@@ -103,17 +99,8 @@ def _run_seconds(cfg: PPOConfig, estimate: dict[str, Any], per_episode: float) -
     return float(loop + per_episode * (2 * cfg.n_episodes + train.val_episodes))
 
 
-def _peak_megabytes() -> float:
-    """Of this process and its simulator workers. Libraries that they share count in each."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
-    peaks = [re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()) for pid in pids]
-    return sum(int(peak[1]) for peak in peaks if peak) * 1024 / 1e6
-
-
 def _check_scores(base: Score, exploring: Score, policy: Policy) -> list[str]:
-    n, noise = base["episodes"], getattr(policy.settings, "noise_std", None)
+    n, noise = base["episodes"], policy.settings.exploration_std
     lower = f"Try a lower policy.noise_std than {noise}." if noise else "Try a lower noise."
     if base["success"] == exploring["success"] == 0:
         return [
@@ -137,13 +124,9 @@ def _check_scores(base: Score, exploring: Score, policy: Policy) -> list[str]:
 
 
 def _check_memory(megabytes: float) -> list[str]:
-    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    cgroup = Path("/sys/fs/cgroup/memory.max")
-    if cgroup.is_file() and (capped := cgroup.read_text().strip()).isdecimal():
-        limit = min(limit, int(capped))
-    if megabytes * 1e6 < 0.9 * limit:
+    if megabytes < 0.9 * (limit := usable_megabytes()):
         return []
     return [
-        f"Fine-tuning needs about {megabytes:,.0f} MB, and this machine has {limit / 1e6:,.0f}. "
+        f"Fine-tuning needs about {megabytes:,.0f} MB, and this machine has {limit:,.0f}. "
         "Lower env.n_envs or train.n_steps, or set encoder.freeze=true."
     ]

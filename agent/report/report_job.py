@@ -57,7 +57,7 @@ class ReportJob:
             **{status: counts[status] for status in (FINISHED, UNFINISHED, FAILED)},
         }
         self.folder.write_result(result)
-        say(f"Wrote {result['page']}, with CSV tables and PDF figures beside it.")
+        say(f"Wrote {result['page']}, with CSV tables and figures beside it.")
         return result
 
     def _print(self) -> None:
@@ -89,6 +89,7 @@ class ReportJob:
                 pdf, svg = draw(plot, tables.printable(section.title), own_colours)
                 name = f"figures/{stem}_{_slug(plot.metric)}_vs_{_slug(plot.axis)}.pdf"
                 (self.folder.path / name).write_bytes(pdf)
+                (self.folder.path / name).with_suffix(".svg").write_bytes(svg)
                 caption = f"{METRICS[plot.metric]} against {plot.axis_label.lower()}"
                 pictures[-1].append(Picture(caption, name, svg))
         return pictures

@@ -21,6 +21,7 @@ from ...util.stopwatch import Stopwatch
 from ..config.idle_keys import warn_of_idle_rlhf_keys
 from ..config.rlhf import AUTO_KEYS, RLHFConfig
 from ..eval.score import Score, make_score
+from ..finetune.advantage import explained_variance
 from ..train_agent import Metrics, TrainAgent
 from .judge import FunctionJudge, Judge, ModelJudge
 from .new_policy import build_policy, read_text
@@ -155,15 +156,13 @@ class TrainRLHFAgent(TrainAgent):
 
     def _describe_rollout(self, rollout: Rollout, batch: TokenBatch) -> Metrics:
         mask = rollout.responses.mask
-        error, spread = (
-            x[mask].var(correction=0).item() for x in (batch.advantages, batch.returns)
-        )
+        explained = explained_variance(rollout.responses.values[mask], batch.returns[mask])
         return {
             "train/return": float(rollout.scores.mean()),
             "train/kl": rollout.kl.sum(1).mean().item(),
             "train/length": mask.sum().item() / len(mask),
             "kl_coef": self.kl_controller.coef,
-            "explained_variance": 1 - error / spread if spread else None,
+            "explained_variance": explained,
             "actor_lr": self.actor_optimizer.param_groups[0]["lr"],
             "critic_lr": self.critic_optimizer.param_groups[0]["lr"],
         }

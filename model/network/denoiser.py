@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..settings import MLPSettings
 from .mlp import PlainMLP, build_mlp
+from .settings import MLPSettings
 
 Step = Callable[[Tensor, int], Tensor]  # (chunk [B, Ta, Da], index of its time) -> chunk
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from ..scaling import Scaler
-from ..settings import EncoderSettings
 from ..spaces import Spaces, channels_first
 from ..transforms import Transforms
+from .settings import EncoderSettings
 from .vision import PretrainedEncoder, SmallCNN, random_shift
 
 Observations = dict[str, Tensor]  # each [B, To, ...]; float32, or uint8 for pictures

@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...util.console import warn
+from ...util.cpu import fastest_kernel
+
 # oneDNN repacks the weights on each call, which only large products repay.
 _ONEDNN_MIN_ROWS = 32
 _ONEDNN_MIN_WIDTH = 128
@@ -18,6 +21,15 @@ class Linear(nn.Linear):
         if self.onednn and input.is_cpu and input.ndim == 2 and len(input) >= _ONEDNN_MIN_ROWS:
             return _OneDNNLinear.apply(input, self.weight, self.bias)
         return nn.functional.linear(input, self.weight, self.bias)
+
+
+def choose_kernel(asked: str) -> str:
+    """What `auto`, `onednn` or `torch` comes to on this machine."""
+    kernel = fastest_kernel() if asked == "auto" else asked
+    if kernel == "onednn" and not onednn_works():
+        warn("This torch has no usable oneDNN linear kernel, so its default one is used.")
+        return "torch"
+    return kernel
 
 
 def use_kernel(module: nn.Module, kernel: str) -> None:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..settings import CriticSettings, MLPSettings
 from .linear import Linear
+from .settings import CriticSettings, MLPSettings
 
 Function = Callable[[Tensor], Tensor]
 

@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from ..settings import UNetSettings
 from .denoiser import Denoiser, TimeEmbedding
 from .mlp import ACTIVATIONS, PlainMLP, ResidualMLP
+from .settings import UNetSettings
 
 
 class _Conv(nn.Module):

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from ...util.errors import UserError
 from ..network.denoiser import Denoiser, MLPDenoiser
 from ..network.encoder import ObservationEncoder, Observations
+from ..network.settings import MLPSettings, UNetSettings
 from ..network.unet import UNetDenoiser
 from ..scaling import Scaler
-from ..settings import Architecture, MLPSettings, PolicySettings, UNetSettings
+from ..settings import Architecture
 from ..spaces import Spaces
+from .settings import PolicySettings
 
 
 class Sample(NamedTuple):

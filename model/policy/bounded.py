@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import normal
-from ..settings import BoundedGaussianSettings
 from .base import Picks
 from .gaussian import GaussianPolicy
+from .settings import BoundedGaussianSettings
 
 _START_STD = 0.1
 _CLAMP = (-5.0, 2.0)

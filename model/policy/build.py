@@ -5,7 +5,7 @@ from typing import Any
 
 from ...util.imports import import_class
 from ...util.schema import parse
-from ..settings import Architecture, GaussianSettings
+from ..settings import Architecture
 from ..spaces import Spaces
 from .base import Policy
 from .bounded import BoundedGaussianPolicy
@@ -14,6 +14,7 @@ from .diffusion import DiffusionPolicy
 from .flow import FlowPolicy
 from .gaussian import FullGaussianPolicy, GaussianPolicy
 from .mixture import MixturePolicy
+from .settings import GaussianSettings
 
 _KINDS: dict[str, type[Policy]] = {
     "diffusion": DiffusionPolicy,

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ..settings import CategoricalSettings
 from .base import Picks
 from .direct import DirectPolicy, choose
+from .settings import CategoricalSettings
 
 
 class CategoricalPolicy(DirectPolicy):

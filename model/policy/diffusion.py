@@ -10,9 +10,9 @@ from ...util.scheduler import interpolate
 from .. import normal
 from ..network.denoiser import Denoiser
 from ..network.encoder import ObservationEncoder, Observations
-from ..settings import DiffusionSettings
 from .base import Decisions, Picks, Policy, Sample
 from .noise_schedule import DenoisingStep, sampler_steps, signal_shares
+from .settings import DiffusionSettings
 
 _CLAMP, _CLAMP_FLOOR = (-5.0, 2.0), 0.1  # DPPO's clamp, and the floor it was chosen for
 

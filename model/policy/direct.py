@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..network.encoder import Observations
 from ..network.mlp import MLP, build_mlp
-from ..settings import MLPSettings
+from ..network.settings import MLPSettings
 from .base import Decisions, Picks, Policy, Sample
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from .. import normal
 from ..network.encoder import Observations
 from ..network.mlp import PlainMLP
-from ..settings import FlowSettings
 from .base import Decisions, Picks, Policy, Sample
+from .settings import FlowSettings
 
 _TIME_SCALE = 10.0  # the time embedding is made for whole steps, not for [0, 1]
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import normal
-from ..settings import MIN_STD, GaussianSettings
 from .base import Picks
 from .direct import DirectPolicy
+from .settings import MIN_STD, GaussianSettings
 
 MIN_LOG_STD = math.log(MIN_STD)
 _FIXED_STD = 0.2

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import normal
-from ..settings import MixtureSettings
 from .direct import DirectPolicy, choose
 from .gaussian import MIN_LOG_STD
+from .settings import MixtureSettings
 
 # Wide components would all settle on the data's mean before they had narrowed.
 _START_STD = 0.25

@@ -219,7 +219,7 @@ def test_adroit_tasks_report_success_and_start_from_a_state(name):
 def test_pusht_moves_as_the_library_does_and_returns_the_best_reward():
     pytest.importorskip("gym_pusht")
     rng, theirs = np.random.default_rng(0), gymnasium.make("gym_pusht/PushT-v0")
-    with single(PUSHT, success_key="success") as env:
+    with single(PUSHT, success_key="success", max_episode_steps=100) as env:
         scores = []
         for seed in range(3):
             state, total, rewards = env.env.reset(seed=seed)[0], 0.0, []
@@ -232,6 +232,7 @@ def test_pusht_moves_as_the_library_does_and_returns_the_best_reward():
                 # The library adds up the block's parts in the order of a set.
                 assert info["coverage"] == pytest.approx(their_info["coverage"], abs=1e-12)
                 total, rewards = total + reward, [*rewards, their_reward]
+                assert len(rewards) == 100 or total == pytest.approx(their_reward)
             assert total == pytest.approx(max(rewards))
             scores.append((total, rewards[-1]))
         assert any(best > last for best, last in scores)

@@ -24,8 +24,8 @@ _shapely = import_extra("shapely", "pusht")
 class PushT(gymnasium.Env[Any, Any]):
     """Observes the pusher's x and y, and the block's x, y and angle. Draws the camera `img`.
 
-    A step pays the rise in the best score so far, so an episode's return is the benchmark's
-    score, min(1, best coverage / 0.95), and hovering short of success earns nothing.
+    A step pays the change in the score, min(1, coverage / 0.95), so hovering short of success
+    earns nothing. Paying only for new bests would hang on a past that the critic cannot see.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
@@ -42,7 +42,7 @@ class PushT(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, _ = self._env.reset(seed=seed, options=options)
-        self._best, self._coverage, self._pose = 0.0, 0.0, (np.nan,) * 3
+        self._score, self._coverage, self._pose = 0.0, 0.0, (np.nan,) * 3
         return observation, {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -61,11 +61,11 @@ class PushT(gymnasium.Env[Any, Any]):
             corners = [[block.local_to_world(point) for point in part] for part in self._corners]
             shape = _shapely.multipolygons(_shapely.polygons(corners))
             self._pose, self._coverage = pose, self._goal.intersection(shape).area / self._goal.area
-        before, success = self._best, self._coverage > env.success_threshold
-        self._best = max(before, min(1.0, self._coverage / env.success_threshold))
+        before, success = self._score, self._coverage > env.success_threshold
+        self._score = min(1.0, self._coverage / env.success_threshold)
         observation = np.array([*pusher.position, *pose[:2], pose[2] % (2 * np.pi)])
         info = {"success": success, "coverage": self._coverage}
-        return observation, self._best - before, success, False, info
+        return observation, self._score - before, success, False, info
 
     def set_start(self, start: Start) -> np.ndarray | None:
         if (state := lone_state(start, 5)) is None:
@@ -80,3 +80,17 @@ class PushT(gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         return self._env.render()
+
+
+class ReturnTheBest(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The time limit pays back what was lost since the peak, which is the benchmark's score."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._below_best = 0.0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, change, terminated, truncated, info = self.env.step(action)
+        self._below_best = max(0.0, self._below_best - float(change))
+        reward = float(change) + truncated * self._below_best
+        return observation, reward, terminated, truncated, info

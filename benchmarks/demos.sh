@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Records a task's demonstrations in runs/demos/TASK/dataset.npz, on one core, unless they are there.
+#   bash benchmarks/demos.sh TASK
+set -euo pipefail
+out=runs/demos/$1
+test ! -e "$out/dataset.npz" || exit 0
+
+from_teacher() { # the keys of a PPO run that stops half-trained
+    policytune --config-name=ppo wandb=null n_threads=1 seed=100 n_episodes=10 \
+        train.val_episodes=8 logdir="$out-teacher" resume=auto "$@"
+    policytune --config-name=collect checkpoint="$out-teacher" n_threads=1 seed=100 logdir="$out"
+}
+
+from_script() { # a Meta-World task, and how many episodes
+    python "$(dirname "$0")/../examples/metaworld_demos.py" "$1" "$out/dataset.npz" --episodes "$2"
+}
+
+case $1 in
+    walker2d) from_teacher task=walker2d train.target_return=2600 ;;
+    halfcheetah) from_teacher task=halfcheetah train.target_return=4300 train.gamma=0.98 \
+        train.gae_lambda=0.92 policy.noise_std=0.5 ;;
+    pusher) from_teacher task=gym env.name=Pusher-v5 train.max_env_steps=100000 ;;
+    pick_place) from_script pick-place-v3 6 ;;
+    peg_insert) from_script peg-insert-side-v3 3 ;;
+    *) echo "There are no demonstrations to record for $1." >&2; exit 2 ;;
+esac

@@ -1,0 +1,19 @@
+# @package _global_
+# Adroit door. It needs dataset.path.
+defaults:
+  - /recipe/short_diffusion@_here_
+  - override /task: door
+  - override /policy: diffusion
+  - _self_
+
+dataset: {action_scaling: bounds}
+pretrain: {n_batches: 6000}
+policy: {noise_std: 0.03, final_noise_std: 0.01}
+train:
+  max_env_steps: 450000
+  n_steps: 25
+  batch_size: 250
+  gamma: 0.97
+  actor_lr: 3e-5
+  val_freq: 14
+  val_episodes: 64

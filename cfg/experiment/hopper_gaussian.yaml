@@ -1,0 +1,14 @@
+# @package _global_
+# experiment=hopper with a Gaussian policy.
+defaults:
+  - /recipe/small_mlp@_here_
+  - override /task: hopper
+  - override /policy: gaussian
+  - _self_
+
+dataset:
+  path: ${shipped:hopper.npz}
+pretrain: {n_batches: 3000}
+policy: {noise_std: 0.5}
+objective: {clip_range: 0.2}
+train: {max_env_steps: 1500000, gamma: 0.97, actor_lr: 3e-4, target_kl: null}

@@ -77,6 +77,7 @@ def score(scratch: Path, args: argparse.Namespace) -> None:
         f"train.target_return={TARGET}",
         f"train.max_seconds={30 * args.limit}",
         "n_episodes=2",
+        *args.keys,
     ]
     times = []
     print(f"Benchmark 2: training time to a confirmed return of {TARGET}")
@@ -129,6 +130,7 @@ def main() -> None:
     parser.add_argument("--policy", type=Path, help="a Hopper diffusion policy; else pretrain one")
     parser.add_argument("--dataset", type=Path, default=SHIPPED_DATA, help="Hopper demonstrations")
     parser.add_argument("--seeds", type=int, default=5, help="runs of benchmark 2")
+    parser.add_argument("--keys", nargs="+", default=[], help="overrides for benchmark 2")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
     args.dataset = args.dataset.resolve()

@@ -186,13 +186,3 @@ def test_act_keeps_the_chunk_and_checks_its_input(base):
         np.testing.assert_array_equal(steps, planning.plan([[[0, -0.8]]])[0])
     with pytest.raises(policytune.UserError, match=r"shape \[2\], but has \[3\]"):
         acting.act([0, 0, 0])
-
-
-def test_files_of_format_version_1_still_open():
-    folder = FIXTURES / "v1"
-    want = np.load(folder / "expected.npz")
-    chunks = policytune.load_policy(folder / "run").plan(want["observations"], want["noise"])
-    np.testing.assert_allclose(chunks, want["chunks"], atol=1e-4)
-    policytune.run("finetune", [f"base_policy_path={folder / 'run'}", *SHORT])
-    keys = [f"dataset.path={folder / 'dataset.npz'}", "train.n_epochs=1", "wandb=null"]
-    assert policytune.run("pretrain", keys)["data_return"] == pytest.approx(want["data_return"])

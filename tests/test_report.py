@@ -214,11 +214,11 @@ def test_stages_and_tasks_are_kept_apart(undrawn):
     (write_run("eval", job="eval") / "result.json").write_text('{"return": 7, "success": 0.5}')
     write_run("export", job="export")
     write_run("0/wandb/files")
-    Path("runs/linked").symlink_to(FIXTURES / "v1" / "run")
+    Path("runs/linked").symlink_to(FIXTURES / "v1" / "tuned")
     Path("runs/loop").symlink_to(".")
     report()
     found = [(row["section"], row["finished"], row["final_return"]) for row in table("summary")]
-    stored = json.loads((FIXTURES / "v1/run/result.json").read_text())["final"]["return"]
+    stored = json.loads((FIXTURES / "v1/tuned/result.json").read_text())["final"]["return"]
     assert found == [
         ("Hopper-v5", "2", "5.0"),
         ("Hopper-v5, evaluation", "1", "7"),

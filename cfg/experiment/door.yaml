@@ -6,6 +6,7 @@ defaults:
   - override /policy: diffusion
   - _self_
 
+n_episodes: 200
 dataset: {action_scaling: bounds}
 pretrain: {n_batches: 6000}
 policy: {noise_std: 0.03, final_noise_std: 0.01}

@@ -1,0 +1,122 @@
+"""Every command and Python example of the manual, run page by page at a small size."""
+
+import importlib.util
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .entry_point import status_of
+from .helpers import ROOT, SHARED
+from .test_ray import ISOLATED, can_isolate
+
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.S | re.M)
+PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if BLOCK.search(p.read_text())]
+PUSHT = SHARED / "data" / "pusht_zarr" / "pusht_cchi_v7_replay.zarr"
+
+NOT_RUN = {
+    r"^(make|source|pip|python3 -m venv|\.venv-simulators)": "set-up, which .ci/run does itself",
+    r"^(ray|export|test|sbatch) |\$HEAD|submitit_slurm": "needs a cluster",
+    r"state_25\.pt|runs/imported": "needs DPPO's files; test_dppo_yaml.py has stand-ins",
+    r"benchmarks[./](?!results\.py hopper$)|docs/make_": "a measurement, which has no small size",
+}
+NEEDS = {
+    "pick.place": lambda: importlib.util.find_spec("metaworld"),
+    "runs/lift": lambda: importlib.util.find_spec("robosuite"),
+    "pusht": lambda: importlib.util.find_spec("gym_pusht") and PUSHT.exists(),
+    "=appo": can_isolate,
+}
+FEW = ["n_episodes=2", "train.val_episodes=2", "wandb=null"]
+PPO = [*FEW, "env.n_envs=2", "train.n_steps=4", "train.n_train_itr=2"]
+SMALL = {
+    "quickstart": [*PPO, "pretrain.n_epochs=1", "pretrain.val_episodes=2", "network.width=16"],
+    "pretrain": [*FEW, "train.n_epochs=1", "network.width=16"],
+    "finetune": PPO,
+    "ppo": PPO,
+    "appo": [*PPO, "train.train_batch_size=16", "train.min_time_s_per_iteration=0.2"],
+    "rlhf": [*FEW, "train.n_train_itr=1", "train.n_responses=8", "train.batch_size=8"],
+    "eval": ["n_episodes=2"],
+    "collect": ["n_episodes=2"],
+    "inspect": ["n_episodes=2"],
+}
+
+
+def commands(block):
+    lines = re.sub(r"\s*\\\n\s*", " ", block).splitlines()
+    return [command for line in lines if (command := re.sub(r"(^|\s+)#.*", "", line))]
+
+
+def shrink(arguments):
+    if arguments and arguments[0].startswith("resume="):
+        return [re.sub(r"n_train_itr=\d+", "n_train_itr=3", word) for word in arguments]
+    named = re.search(r"--config-name=(\w+)", " ".join(arguments))
+    job = named[1] if named else "quickstart"
+    if job == "rlhf":  # a tiny model stands in for those that would be downloaded
+        from .tiny_language import TEMPLATE, save_model
+
+        save_model("tiny", "llama", template=TEMPLATE)
+        arguments += ["model.name=./tiny"]
+        if "reward.function" not in " ".join(arguments):
+            arguments += ["reward.function=tests.tiny_language:share_good"]
+    return arguments + SMALL.get(job, [])
+
+
+def run_command(command):
+    words = shlex.split(re.sub(r"--episodes \d+", "--episodes 2", command))
+    if words[:2] == ["python", "script/run.py"]:
+        words[:2] = ["policytune"]
+    if words[:2] == ["python", "benchmarks/results.py"]:
+        words += ["--seeds", "0", "--out", "published", "--keys", *SMALL["quickstart"]]
+    if words[0] == "python":
+        subprocess.run([sys.executable, *words[1:]], check=True)
+        return
+    assert words[0] == "policytune", f"Run this, or give a reason in NOT_RUN: {command}"
+    if "--config-name=appo" in words:
+        program = [*ISOLATED, sys.executable, ROOT / "script" / "run.py"]
+        subprocess.run([*program, *shrink(words[1:])], check=True)
+    else:
+        assert status_of(*shrink(words[1:])) == 0, command
+
+
+def run_page(page):
+    """A Python block that begins with a file's name is saved as that file."""
+    for name in ("examples", "cfg", "benchmarks"):
+        Path(name).symlink_to(ROOT / name)
+    Path(PUSHT.name).symlink_to(PUSHT)
+    for language, block in BLOCK.findall(page.read_text()):
+        if language == "sh":
+            for command in commands(block):
+                lacking = any(re.search(sign, command) and not has() for sign, has in NEEDS.items())
+                if not lacking and not any(re.search(sign, command) for sign in NOT_RUN):
+                    run_command(command)
+        elif file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+        else:
+            exec(compile(block, page.name, "exec"), {})
+
+
+@pytest.fixture(scope="session")
+def tutorial(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("tutorial"))
+        run_page(ROOT / "docs" / "tutorial.md")
+        return Path.cwd()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
+def test_a_page_runs(page, request):
+    text = page.read_text()
+    if page.stem == "tutorial":
+        assert (request.getfixturevalue("tutorial") / "runs/robot/policy.onnx").exists()
+        return
+    for name in ("demos.npz", "runs/base", "runs/tuned", "runs/sweep"):
+        if re.search(rf'[="]{name}\b', text) and f"logdir={name}" not in text:
+            made = request.getfixturevalue("tutorial")
+            shutil.copy(made / "my_task.py", ".")
+            (shutil.copy if name.endswith(".npz") else shutil.copytree)(made / name, name)
+    run_page(page)

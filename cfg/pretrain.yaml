@@ -6,6 +6,7 @@ defaults:
   - policy: diffusion
   - network: mlp
   - optional tuning/pretrain_task: ${task}
+  - optional tuning/pretrain_training@train: ${task}
   - optional tuning/pretrain_pair: ${task}_${policy}
   - optional tuning/pretrain_network: ${task}_${network}
   - experiment: null

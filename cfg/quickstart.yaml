@@ -7,7 +7,9 @@ defaults:
   - network: mlp
   - objective: clip
   - optional tuning/pretrain_task: ${task}
+  - optional tuning/pretrain_training@pretrain: ${task}
   - optional tuning/pretrain_pair: ${task}_${policy}
+  - optional tuning/pretrain_network: ${task}_${network}
   - optional tuning/finetune_policy: ${policy}
   - optional tuning/quickstart_pair: ${task}_${policy}
   - experiment: null

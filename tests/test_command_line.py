@@ -186,3 +186,24 @@ def test_act_keeps_the_chunk_and_checks_its_input(base):
         np.testing.assert_array_equal(steps, planning.plan([[[0, -0.8]]])[0])
     with pytest.raises(policytune.UserError, match=r"shape \[2\], but has \[3\]"):
         acting.act([0, 0, 0])
+
+
+@pytest.mark.parametrize("task", sorted({p.stem for p in ROOT.glob("cfg/tuning/pretrain_t*/*")}))
+def test_the_quickstart_pretrains_a_tuned_task_as_pretrain_does(task):
+    keys = [f"task={task}", "dataset.path=."]
+    alone, within = (policytune.load_config(job, keys) for job in ("pretrain", "quickstart"))
+    assert (within.dataset, within.network) == (alone.dataset, alone.network)
+    assert within.policy.horizon_steps == alone.policy.horizon_steps
+    for name in ("batch_size", "learning_rate"):
+        assert getattr(within.pretrain, name) == getattr(alone.train, name)
+
+
+@pytest.mark.parametrize("recipe", sorted(p.stem for p in ROOT.glob("cfg/experiment/*")))
+def test_a_recipe_tunes_nothing_itself(recipe, base):
+    job, keys = {
+        "cartpole_classic": ("ppo", []),
+        "dppo_hopper": ("finetune", [f"base_policy_path={base}", "policy.ft_denoising_steps=3"]),
+    }.get(recipe, ("quickstart", ["dataset.path=."]))
+    cfg = policytune.load_config(job, [f"experiment={recipe}", *keys])
+    assert "auto" not in [*vars(cfg.train).values(), *vars(cfg.policy).values()]
+    assert not cfg.train.guard

@@ -63,15 +63,6 @@ def test_a_recipe_keeps_the_settings_of_its_published_runs(row):
     published = yaml.safe_load((PUBLISHED / row / "0" / "config.yaml").read_text())
     today = asdict(policytune.load_config("quickstart", [f"experiment={row}", "dataset.path=."]))
     published["dataset"]["path"] = "."
-    for group in (
-        "env",
-        "dataset",
-        "policy",
-        "network",
-        "critic",
-        "pretrain",
-        "objective",
-        "train",
-    ):
+    for group in GROUPS:
         assert {name: today[group][name] for name in published[group]} == published[group]
     assert today["n_episodes"] == published["n_episodes"]

@@ -2,5 +2,3 @@
 policy:
   cond_steps: 2
   horizon_steps: 8
-train:
-  batch_size: 64

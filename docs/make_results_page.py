@@ -1,0 +1,139 @@
+"""Rewrites the tables of results.md, and its figures, from the runs in docs/results.
+
+python docs/make_results_page.py
+"""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+import policytune
+from policytune.agent.eval.score import mean_margin
+
+DOCS = Path(__file__).resolve().parent
+RUNS = DOCS / "results"
+VERSIONS = "python torch numpy gymnasium mujoco gymnasium-robotics gym-pusht metaworld".split()  # noqa: SIM905
+
+
+class Row(NamedTuple):
+    title: str
+    metric: str
+    form: str
+    figure: str  # how `report` begins its file's name
+
+
+ROWS = {
+    "hopper": Row("Hopper", "return", ",.0f", "hopper"),
+    "hopper_flow": Row("Hopper, flow", "return", ",.0f", "hopper"),
+    "hopper_gaussian": Row("Hopper, Gaussian", "return", ",.0f", "hopper"),
+    "walker2d": Row("Walker2d", "return", ",.0f", "walker2d"),
+    "halfcheetah": Row("HalfCheetah", "return", ",.0f", "halfcheetah"),
+    "door": Row("Door", "success", ".1%", "adroit"),
+    "pick_place": Row("Pick-place", "success", ".1%", "policytune-metaworld"),
+    "pusht": Row("Push-T", "return", ".3f", "policytune-pusht"),
+}
+# Base and final, as re-run by Zhang et al. (ReinFlow, 2025): DPPO's two, then ReinFlow's final.
+PUBLISHED = {
+    "hopper": (1439, 3246, 3256),
+    "walker2d": (2850, 3843, 4318),
+    "halfcheetah": (4347, 5310, 4826),
+}
+
+
+def seeds(row: str) -> list[dict[str, Any]]:
+    """Each run's result, with its config under `config`."""
+    return [
+        json.loads((run / "result.json").read_text())
+        | {"config": yaml.safe_load((run / "config.yaml").read_text())}
+        for run in sorted((RUNS / row).iterdir())
+    ]
+
+
+def scores(row: str, when: str) -> np.ndarray:
+    return np.array([run[when][ROWS[row].metric] for run in seeds(row)])
+
+
+def pooled(values: np.ndarray, row: str) -> str:
+    """The mean over seeds, with Student's interval."""
+    mean, margin, (_, metric, form, _) = values.mean(), mean_margin(values), ROWS[row]
+    ends = np.array([mean - margin, mean + margin])
+    low, high = ends.clip(0, 1) if metric == "success" else ends
+    return f"{mean:{form}} [{low:{form}}, {high:{form}}]"
+
+
+def table(head: str, rows: Iterable[Iterable[str]]) -> str:
+    names = head.split(" | ")
+    lines = [names, ["---"] * len(names), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def scores_table() -> str:
+    def cells(row: str) -> list[str]:
+        runs, final = seeds(row), scores(row, "final")
+        return [
+            f"`{row}`",
+            pooled(scores(row, "base"), row),
+            pooled(final, row),
+            "; ".join(f"{value:{ROWS[row].form}}" for value in final),
+            str(runs[0]["final"]["episodes"]),
+            f"{fmean(run['env_steps'] for run in runs) / 1e6:.1f}",
+            f"{max(run['wall_seconds'] for run in runs) / 60:.1f}",
+        ]
+
+    head = "Row | Base | Final | Final, by seed | Episodes | Million steps | Minutes"
+    return table(head, map(cells, ROWS))
+
+
+def published_table() -> str:
+    def cells(row: str) -> list[str]:
+        base, dppo, reinflow = PUBLISHED[row]
+        ours = " → ".join(f"{scores(row, when).mean():,.0f}" for when in ("base", "final"))
+        data = f"{seeds(row)[0]['data_return']:,.0f}"
+        return [ROWS[row].title, f"{base:,} → {dppo:,}", f"{reinflow:,}", ours, data]
+
+    head = "Task | DPPO | ReinFlow, final | policytune | Our demonstrations"
+    return table(head, map(cells, PUBLISHED))
+
+
+def versions_table() -> str:
+    rows_of: dict[str, list[str]] = {}
+    for row in ROWS:
+        for run in seeds(row):
+            config = run["config"]
+            found = [f"{n} {config['versions'][n]}" for n in VERSIONS if n in config["versions"]]
+            machine = f"{run['cpu']}, `kernel={config['kernel']}`; {', '.join(found)}"
+            rows_of.setdefault(machine, []).append(f"`{row}`")
+    lines = ([", ".join(dict.fromkeys(rows)), machine] for machine, rows in rows_of.items())
+    return table("Rows | Measured with", lines)
+
+
+def page() -> str:
+    """results.md, with each table that follows a `<!-- name -->` line made anew."""
+    text = (DOCS / "results.md").read_text()
+    for make in (scores_table, published_table, versions_table):
+        mark = f"<!-- {make.__name__} -->\n\n"
+        text = re.sub(rf"{mark}(\|.*\n)*", mark + make(), text)
+    return text
+
+
+def draw_figures() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        policytune.run("report", [f"runs='{RUNS}'", f"logdir='{folder}/report'"])
+        for name, row in ROWS.items():
+            if not name.startswith("hopper_"):  # which share Hopper's figure
+                pattern = f"report/figures/{row.figure}*_eval-{row.metric}_vs_env-steps.svg"
+                (figure,) = Path(folder).glob(pattern)
+                shutil.copy(figure, DOCS / "figures" / f"{name}.svg")
+
+
+if __name__ == "__main__":
+    (DOCS / "results.md").write_text(page())
+    draw_figures()

@@ -39,7 +39,9 @@ def play(checkpoint: Path) -> list[tuple[np.ndarray, str] | None]:
 def main(run: Path) -> None:
     figure = Figure(figsize=(8, 3.4), layout="constrained")
     rows = figure.subplots(2, len(SECONDS))
-    for row, name, checkpoint in zip(rows, ("Cloned", "Tuned"), (run / "pretrain", run), strict=True):
+    for row, name, checkpoint in zip(
+        rows, ("Cloned", "Tuned"), (run / "pretrain", run), strict=True
+    ):
         row[0].set_ylabel(name, fontsize=12)
         for axes, shot in zip(row, play(checkpoint), strict=True):
             axes.set(xticks=[], yticks=[], frame_on=False)

@@ -10,4 +10,4 @@ dataset:
   path: ${shipped:hopper.npz}
 pretrain: {n_batches: 3000}
 policy: {noise_std: 0.5, final_noise_std: 0.2}
-train: {max_env_steps: 1500000, gamma: 0.97, actor_lr: 3e-4}
+train: {max_env_steps: 2000000, gamma: 0.97, actor_lr: 3e-4}

@@ -11,4 +11,4 @@ dataset:
 pretrain: {n_batches: 3000}
 policy: {noise_std: 0.5}
 objective: {clip_range: 0.2}
-train: {max_env_steps: 1500000, gamma: 0.97, actor_lr: 3e-4, target_kl: null}
+train: {max_env_steps: 2000000, gamma: 0.97, actor_lr: 3e-4, target_kl: null}

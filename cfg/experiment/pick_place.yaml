@@ -19,7 +19,7 @@ pretrain: {n_batches: 1000}
 policy: {noise_std: 0.3, final_noise_std: 0.1}
 objective: {clip_range: 0.03}
 train:
-  max_env_steps: 1000000
+  max_env_steps: 800000
   gamma: 0.97
   gae_lambda: 0.9
   actor_lr: 1e-4

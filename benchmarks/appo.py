@@ -33,11 +33,13 @@ def uneven(scratch: Path, args: argparse.Namespace) -> None:
 def costs(scratch: Path, args: argparse.Namespace) -> None:
     """One worker, so that on two cores it and the learner each have their own."""
     keys = [*BRIEF, "ray.n_workers=1", "train.n_train_itr=3", "train.min_time_s_per_iteration=4"]
-    base = f"base_policy_path='{args.policy}'"
+    # Fixed, so that no calibration or warm-up falls within so short a run.
+    hopper = [f"base_policy_path='{args.policy}'", "policy.noise_std=0.1", "train.actor_lr=1e-4"]
+    hopper += ["train.n_steps=32", "train.n_critic_warmup_itr=0", "train.guard=false"]
     for name, own, per_batch in (
         ("CartPole", ["task=cartpole"], 1),
-        ("Hopper", [base], 2),
-        ("Hopper, one epoch", [base, "train.update_epochs=1"], 2),
+        ("Hopper", hopper, 2),
+        ("Hopper, one epoch", [*hopper, "train.update_epochs=1"], 2),
     ):
         first, *rows = run_job(scratch, "appo", *keys, *own).rows
         fragments = per_batch * (rows[-1]["updates"] - first["updates"])

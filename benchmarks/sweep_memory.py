@@ -27,7 +27,7 @@ def main() -> None:
     def measured(self: SweepJob, composed: DictConfig) -> float | None:
         score = run_job(self, composed)
         children = process.children(recursive=True)
-        own, theirs = (sum(p.memory_info().rss for p in ps) / 2**20 for ps in ([process], children))
+        own, theirs = (sum(p.memory_info().rss for p in ps) / 1e6 for ps in ([process], children))
         counts = f"{len(children):8} {process.num_threads():7} {process.num_fds():5}"
         print(f"{composed.seed + 1:3} {own:6.0f} {theirs:11.0f} {counts}", file=out, flush=True)
         return score

@@ -70,6 +70,9 @@ def report(logdir: Path) -> None:
     print(f"{logdir}: {show(result['base'])} -> {show(result['final'])}; last policy {last:.4g}")
     print(f"  {result['env_steps']:,} steps, {result['rollbacks']} rollbacks, {result['auto']}")
     if column("signal/move"):
+        played = column("train/success") or column("train/return")
+        halves = played[: len(played) // 2], played[len(played) // 2 :]
+        print("  training score by half: {:.4g} -> {:.4g}".format(*map(statistics.mean, halves)))
         learning = [row for row in rows if "signal/move" in row]
         names = ["approx_kl", "clip_fraction", "signal/move", "signal/agreement"]
         for name in names:

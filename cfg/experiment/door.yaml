@@ -11,10 +11,10 @@ dataset: {action_scaling: bounds}
 pretrain: {n_batches: 6000}
 policy: {noise_std: 0.03, final_noise_std: 0.01}
 train:
-  max_env_steps: 450000
-  n_steps: 25
-  batch_size: 250
+  max_env_steps: 1600000
+  n_steps: 50
+  batch_size: 500
   gamma: 0.97
   actor_lr: 3e-5
-  val_freq: 14
-  val_episodes: 64
+  val_freq: 20
+  val_episodes: 96

@@ -46,8 +46,11 @@ class Symptoms:
         """Only the base policy's: a better one rightly goes where no demonstration did."""
         if not encoder.state_keys or encoder.scaler.count:  # no dataset scaled it
             return
+        keys, device = encoder.state_keys, encoder.scaler.centre.device
+        # APPO's fragments hold read-only arrays in place of tensors.
+        obs = {key: torch.asarray(rollout.obs[key], device=device, copy=True) for key in keys}
         with torch.no_grad():
-            outside = encoder.scaler(encoder.state(rollout.obs)[:, -1]).abs() > _FAR  # [B, Do]
+            outside = encoder.scaler(encoder.state(obs)[:, -1]).abs() > _FAR  # [B, Do]
         if far := (outside.float().mean(0) > _FAR_SHARE).nonzero().flatten().tolist():
             names = encoder.transforms.names
             listed = ", ".join(names[index] for index in far[:5]) + (", ..." if far[5:] else "")

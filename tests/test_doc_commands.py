@@ -84,7 +84,7 @@ def run_command(command):
 
 def run_page(page):
     """A Python block that begins with a file's name is saved as that file."""
-    for name in ("examples", "cfg", "benchmarks"):
+    for name in ("examples", "cfg", "benchmarks", "docs"):
         Path(name).symlink_to(ROOT / name)
     Path(PUSHT.name).symlink_to(PUSHT)
     for language, block in BLOCK.findall(page.read_text()):

@@ -109,6 +109,15 @@ def test_planted_mistakes_in_a_users_task(findings, first_seed):
     assert "['target'] are not in the task, whose ['goal']" in findings(renamed, *CHASE)
 
 
+def test_late_observations_are_found_by_the_seed_or_said_to_be_unchecked(findings, capsys):
+    def late(data):
+        return {**data, "obs/hand": data["obs/hand"] + 0.1 * data["actions"]}
+
+    assert "recorded after its action" in findings(late(chase(0)), *CHASE)
+    assert findings(chase(0), *CHASE) == "" and "not checked" not in capsys.readouterr().out
+    assert findings(chase(500), *CHASE) == "" and "not checked" in capsys.readouterr().out
+
+
 def test_planted_mistakes_in_the_hopper_data(findings):
     good = dict(np.load(HOPPER))
     states, actions = good["states"], good["actions"]

@@ -37,7 +37,7 @@ def check_bounds(episodes: Episodes, task: Spaces) -> list[str]:
     unit = np.abs(actions).max() <= 1.001 and (np.abs(actions).max(0) > 0.95).all()
     if unit and (np.maximum(-low, high)[width > 0] > 1.5).any():
         return [
-            f"The actions look already scaled: they fill -1 to 1, and the task takes "
+            f"The actions look already scaled: they fill -1 to 1, and the task's bounds span "
             f"{low.min():.3g} to {high.max():.3g}. Give them in the task's units."
         ]
     return []

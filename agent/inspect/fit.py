@@ -84,8 +84,13 @@ def _check_numbers(
         say(f"  replay of {len(fit.replays)} episodes: off by {error:.1%} of the motion")
         if error > replay.EXACT:
             causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))
+    elif trials.begins_late():
+        causes = [replay.RECORDED_LATE]
     else:
-        say("  no replay: this simulator cannot be put where the episodes began")
+        say(
+            "  no replay: the episodes' starts cannot be restored. To allow it, record episode N "
+            "after reset(seed=N), or give the simulator a set_start method (docs/tasks.md)."
+        )
     if misplaced or not follows:
         causes = causes or observations.check_scaling(states, fit.resets, misplaced)
     swaps = [] if causes else observations.check_order(states, fit.resets, misplaced)

@@ -52,7 +52,9 @@ class InspectJob(Job):
         self.create_folder()
         self.result["findings"] = self.findings
         self.folder.write_result(self.result)
-        say(f"\nFindings: {len(self.findings) or 'none'}")
+        unsure = not self.findings and self.result.get("replay_error", 0) is None
+        caveat = ", but without a replay the data's timing was not checked" if unsure else ""
+        say(f"\nFindings: {len(self.findings) or 'none'}{caveat}")
         for finding in self.findings:
             say(f"- {finding}")
         if look:

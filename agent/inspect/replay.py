@@ -9,6 +9,10 @@ from .trials import Pair
 # Only the first steps are judged: later, contacts magnify even a rounding error.
 JUDGED_STEPS = 25
 EXACT, MOST_ERROR = 0.02, 0.3
+RECORDED_LATE = (
+    "Each observation was recorded after its action: the replay follows the data only if the "
+    "actions are moved one step earlier. Pair each action with the observation before it."
+)
 
 
 def replay_error(states: States, pairs: list[Pair]) -> float:
@@ -40,10 +44,7 @@ def check_timing(states: States, error: float, late: list[Pair]) -> list[str]:
     """`late` were replayed without each episode's first action."""
     if not late or replay_error(states, late) > min(0.2 * error, MOST_ERROR):
         return []
-    return [
-        "Each observation was recorded after its action: the replay follows the data only if the "
-        "actions are moved one step earlier. Pair each action with the observation before it."
-    ]
+    return [RECORDED_LATE]
 
 
 def check_rewards(states: States, episodes: Episodes, pairs: list[Pair]) -> list[str]:

@@ -72,6 +72,16 @@ class Trials:
             if self._episodes.lengths[episode] > 1 + skip and self._start(self._env, episode)
         ]
 
+    def begins_late(self) -> bool:
+        """Whether the first observations are those after a seeded reset and the first action."""
+        for episode in self._some(_FEWEST):
+            place, row = self._episodes.places[episode], self._states.firsts[episode]
+            self._env.reset(abs(self._source.numbers[place]))
+            self._env.step(self._episodes.actions[row][None])
+            if not self._is_at(self._env, row):
+                return False
+        return True
+
     def random_steps(self, task: Spaces) -> Steps:
         """Random actions within half of the bounds, or of the data's range if there are none."""
         actions, rng = self._episodes.actions, np.random.default_rng(self._seed)
@@ -140,10 +150,14 @@ class Trials:
         for guess in ({}, {"seed": abs(source.numbers[place])}):
             if env.start_at({**start, **guess}):
                 by_seed = guess or ("seed" in start and "options" not in start)
-                error = np.abs(states.join(env.observe(), 1)[0] - states.values[row]) / states.scale
-                if not by_seed or (error.size and error.max() < 1e-3):
+                if not by_seed or self._is_at(env, row):
                     return True
         return False
+
+    def _is_at(self, env: SingleEnv, row: int) -> bool:
+        states = self._states
+        error = np.abs(states.join(env.observe(), 1)[0] - states.values[row]) / states.scale
+        return bool(error.size and error.max() < 1e-3)
 
 
 def _first_infos(source: Source, place: int) -> dict[str, np.ndarray]:

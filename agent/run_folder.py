@@ -30,13 +30,15 @@ _SIGNS_OF_A_RUN = (
 )
 
 
-def check_unused(path: Path, outputs: tuple[str, ...] = ()) -> None:
-    """`outputs` are further names that the job would overwrite."""
+def check_unused(path: Path, outputs: tuple[str, ...] = (), needed: str | None = None) -> None:
+    """`outputs` are further names that the job would overwrite. `needed` is the policy it reads."""
     try:
         used = [name for name in _SIGNS_OF_A_RUN + outputs if (path / name).exists()]
         nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
     except OSError as error:
         raise UserError(f"Cannot use logdir={path}: {error.strerror}. Choose another.") from error
+    if used and needed and Path(needed).expanduser().resolve().is_relative_to(path.resolve()):
+        raise UserError(f"logdir={path} holds the policy that this job reads. Choose another.")
     if used:
         again = " To continue it, add resume=auto." if "metrics.jsonl" in used else ""
         raise UserError(

@@ -284,7 +284,7 @@ class TrainAgent(Job):
         if self.env_steps:
             parts.append(f"{self.env_steps:,} steps")
         if score := self.last_score:
-            parts.append(f"return {score['return']:{number_format(score)}}")
+            parts.append(f"last evaluated: return {score['return']:{number_format(score)}}")
             if score["success"] is not None:
                 parts.append(f"success {score['success']:.0%}")
         return ", ".join(parts)

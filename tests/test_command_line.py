@@ -31,7 +31,9 @@ MISTAKES = [
     ("finetune", "base_policy_path={base} policy.horizon_steps=8", "was trained with 4"),
     ("finetune", "base_policy_path={base} policy=flow", "was trained with diffusion"),
     ("finetune", "base_policy_path={base} task=hopper", r"shape \[2\], the task's \[11\]"),
-    ("finetune", "base_policy_path={base} logdir={base}", "already holds a run"),
+    ("finetune", "base_policy_path={base} logdir={base}", "holds the policy that this job reads"),
+    ("ppo", "task=cartpole logdir={base}", "already holds a run"),
+    ("quickstart", "finetune", "write --config-name=finetune"),
     (
         "finetune",
         "base_policy_path={base} train.ent_coef=0.1",

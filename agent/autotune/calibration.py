@@ -43,7 +43,10 @@ def calibrate(policy: Policy, base: Score, score: Callable[[Policy], Score]) -> 
     name = _measure(base)
     form = number_format(base, name)
     tried = ", ".join(f"{scores[level][name]:{form}} at {level:g}" for level in sorted(scores))
-    say(f"auto: policy.noise_std={chosen:g}. The base's {name} of {base[name]:{form}} is {tried}.")
+    say(
+        f"auto: policy.noise_std={chosen:g}, the most that leaves the base most of its {name}: on "
+        f"the selection episodes, {base[name]:{form}} without noise, {tried}."
+    )
     if not keeps_most(base, scores[chosen]):
         warn(
             f"Even the least noise, {chosen:g}, costs the policy much of its {name}, so it may "

@@ -116,8 +116,10 @@ def explain(error: Exception, job: str) -> UserError:
     """One of CONFIG_ERRORS, as a message that says what to type."""
     text = str(error)
     if isinstance(error, OverrideParseException):
+        if (argument := error.override.removeprefix("++")) in SCHEMAS:
+            return UserError(f"To run the {argument} job, write --config-name={argument}.")
         return UserError(
-            f"Cannot read the argument {error.override.removeprefix('++')!r}. Write key=value, "
+            f"Cannot read the argument {argument!r}. Write key=value, "
             "and quote a value with unusual characters twice: \"key='a (b)'\"."
         )
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:

@@ -45,9 +45,10 @@ def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> J
     job = raw["job"]
     early = parse(SCHEMAS[job], _known_so_far(raw))
     _check_paths(early)
+    logdir, source = Path(early.logdir).expanduser(), _source(raw)
     if fresh:
-        check_unused(Path(early.logdir).expanduser(), JOBS[job].outputs)
-    if source := _source(raw):
+        check_unused(logdir, JOBS[job].outputs, needed=source)
+    if source:
         raw = inherit(raw, source, recompose, typed)
     if JOBS[job].needs_task and not names_task(raw["env"]):
         raise UserError(
@@ -59,7 +60,7 @@ def _complete(raw: Raw, recompose: Recompose, typed: set[str], fresh: bool) -> J
 
         discrete = describe_env(early.env).n_choices is not None
         raw = recompose([f"policy={'categorical' if discrete else 'gaussian'}"])
-    return _checked({**raw, "logdir": str(Path(early.logdir).expanduser()), "resume": early.resume})
+    return _checked({**raw, "logdir": str(logdir), "resume": early.resume})
 
 
 def _checked(raw: Raw) -> JobConfig:

@@ -3,11 +3,12 @@
 #   bash benchmarks/bases.sh TASK [DATASET]     door and pusht need their DATASET
 set -euo pipefail
 task=$1
+demos=${task/walker2d/walker2d_later}
 pretrain() { policytune --config-name=pretrain wandb=null n_threads=1 logdir="runs/bases/$task" "$@"; }
 briefly() { pretrain seed=100 train.val_freq=100000 n_episodes=32 "$@"; }
 recorded() {
-    bash "$(dirname "$0")/demos.sh" "$task"
-    briefly dataset.path="runs/demos/$task/dataset.npz" "$@"
+    bash "$(dirname "$0")/demos.sh" "$demos"
+    briefly dataset.path="runs/demos/$demos/dataset.npz" "$@"
 }
 
 case $task in

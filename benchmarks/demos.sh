@@ -16,7 +16,9 @@ from_script() { # a Meta-World task, and how many episodes
 }
 
 case $1 in
-    walker2d) from_teacher task=walker2d train.target_return=2600 ;;
+    # Walker2d's return can double in ten iterations, so a teacher that is checked rarely overshoots.
+    walker2d) from_teacher task=walker2d train.target_return=2400 train.val_freq=2 ;;
+    walker2d_later) from_teacher task=walker2d train.target_return=2600 ;;
     halfcheetah) from_teacher task=halfcheetah train.target_return=4300 train.gamma=0.98 \
         train.gae_lambda=0.92 policy.noise_std=0.5 ;;
     pusher) from_teacher task=gym env.name=Pusher-v5 train.max_env_steps=100000 ;;

@@ -16,7 +16,9 @@ from policytune.util.stopwatch import Stopwatch
 
 from .helpers import OBSTACLE, ROOT, SHORT, SMALL, cli, finetuner, metrics, random_policy, weights
 
-NETWORKS = {"mlp": ["network.width=32"], "unet": ["network=unet", "network.channels=[8,16]"]}
+# With a group for each channel, GroupNorm would see two numbers, and magnify rounding 300 times.
+UNET = ["network=unet", "network.channels=[8,16]", "network.n_groups=2"]
+NETWORKS = {"mlp": ["network.width=32"], "unet": UNET}
 DENOISERS = {
     "ddpm": ["policy=diffusion", "policy.denoising_steps=6", "policy.ft_denoising_steps=3"],
     "ddim": ["policy=diffusion", "policy.ddim_steps=4", "policy.cond_steps=2"],

@@ -3,8 +3,8 @@
 python benchmarks/results.py hopper
 python benchmarks/results.py door DATASET
 
-Each seed takes one core and goes to runs/results. Its curve is then copied to docs/results, from
-which docs/make_results_page.py makes the tables and figures.
+The seeds divide the cores, and go to runs/results. Their curves are then copied to docs/results,
+from which docs/make_results_page.py makes the tables and figures.
 """
 
 import argparse
@@ -32,7 +32,7 @@ KEPT = ("itr", "env_steps", "train_seconds", "eval/return", "eval/success")
 
 def run(row: str, keys: list[str], out: Path, seed: int) -> None:
     logdir = Path("runs/results", row, str(seed))
-    job = [f"experiment={row}", f"seed={seed}", f"logdir={logdir}", "n_threads=1", "wandb=null"]
+    job = [f"experiment={row}", f"seed={seed}", f"logdir={logdir}", "wandb=null"]
     began = time.perf_counter()
     subprocess.run([sys.executable, ROOT / "script" / "run.py", *job, *keys], check=True)
     publish(logdir, out / row / str(seed), time.perf_counter() - began)
@@ -85,6 +85,7 @@ def main() -> None:
         subprocess.run(["bash", ROOT / "benchmarks" / "demos.sh", args.row], check=True)
         args.dataset = f"runs/demos/{args.row}/dataset.npz"
     keys = [*([f"dataset.path='{args.dataset}'"] if args.dataset else []), *args.keys]
+    keys.insert(0, f"n_threads={max(1, usable_cores() // len(args.seeds))}")
     try:
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(partial(run, args.row, keys, args.out), args.seeds))

@@ -1,6 +1,6 @@
 """Draws the README's picture: one Hopper episode, before and after fine-tuning.
 
-python docs/make_picture.py runs/results/hopper/0
+python docs/make_picture.py runs/results/hopper_flow/0
 """
 
 import sys
@@ -18,7 +18,8 @@ SECONDS = (0, 1, 2, 3, 4, 6, 8)
 
 def play(checkpoint: Path) -> list[tuple[np.ndarray, str] | None]:
     """A frame and its caption for each of SECONDS, or None once the hopper has fallen."""
-    env = gymnasium.make("Hopper-v5", render_mode="rgb_array", width=220, height=300)
+    view = {"render_mode": "rgb_array", "camera_name": "track", "width": 220, "height": 300}
+    env = gymnasium.make("Hopper-v5", **view)
     policy, (observation, _) = policytune.load_policy(checkpoint), env.reset(seed=0)
     dt, step, fell = env.get_wrapper_attr("dt"), 0, False
     shots: list[tuple[np.ndarray, str] | None] = []

@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -57,6 +58,11 @@ def seeds(row: str) -> list[dict[str, Any]]:
     ]
 
 
+def measured(rows: Iterable[str]) -> list[str]:
+    """Fewer than three seeds give no interval worth printing."""
+    return [row for row in rows if len(list(RUNS.glob(f"{row}/*/result.json"))) >= 3]
+
+
 def scores(row: str, when: str) -> np.ndarray:
     return np.array([run[when][ROWS[row].metric] for run in seeds(row)])
 
@@ -85,11 +91,20 @@ def scores_table() -> str:
             "; ".join(f"{value:{ROWS[row].form}}" for value in final),
             str(runs[0]["final"]["episodes"]),
             f"{fmean(run['env_steps'] for run in runs) / 1e6:.1f}",
-            f"{max(run['wall_seconds'] for run in runs) / 60:.1f}",
+            "; ".join(f"{run['wall_seconds'] / 60:.0f}" for run in runs),
         ]
 
-    head = "Row | Base | Final | Final, by seed | Episodes | Million steps | Minutes"
-    return table(head, map(cells, ROWS))
+    head = "Row | Base | Final | Final, by seed | Episodes | Million steps | Minutes, by seed"
+    return table(head, map(cells, measured(ROWS)))
+
+
+def drawn() -> list[str]:
+    return [row for row in measured(ROWS) if not row.startswith("hopper_")]  # they share Hopper's
+
+
+def figures_table() -> str:
+    cells = [f"![{ROWS[row].title}](figures/{row}.svg)" for row in drawn()]
+    return table(" | ", zip_longest(cells[::2], cells[1::2], fillvalue=""))
 
 
 def published_table() -> str:
@@ -100,25 +115,37 @@ def published_table() -> str:
         return [ROWS[row].title, f"{base:,} → {dppo:,}", f"{reinflow:,}", ours, data]
 
     head = "Task | DPPO | ReinFlow, final | policytune | Our demonstrations"
-    return table(head, map(cells, PUBLISHED))
+    return table(head, map(cells, measured(PUBLISHED)))
+
+
+def machines_table() -> str:
+    seeds_of: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for row in measured(ROWS):
+        for run in seeds(row):
+            machine = (run["cpu"], str(run["config"]["n_threads"]))
+            seeds_of.setdefault(machine, {}).setdefault(row, []).append(str(run["config"]["seed"]))
+    lines = (
+        [*machine, "; ".join(f"`{row}` {', '.join(found)}" for row, found in rows.items())]
+        for machine, rows in seeds_of.items()
+    )
+    return table("CPU | Cores per run | Rows and seeds", lines)
 
 
 def versions_table() -> str:
     rows_of: dict[str, list[str]] = {}
-    for row in ROWS:
+    for row in measured(ROWS):
         for run in seeds(row):
-            config = run["config"]
-            found = [f"{n} {config['versions'][n]}" for n in VERSIONS if n in config["versions"]]
-            machine = f"{run['cpu']}, `kernel={config['kernel']}`; {', '.join(found)}"
-            rows_of.setdefault(machine, []).append(f"`{row}`")
-    lines = ([", ".join(dict.fromkeys(rows)), machine] for machine, rows in rows_of.items())
-    return table("Rows | Measured with", lines)
+            versions = run["config"]["versions"]
+            found = ", ".join(f"{name} {versions[name]}" for name in VERSIONS if name in versions)
+            rows_of.setdefault(found, []).append(f"`{row}`")
+    lines = ([", ".join(dict.fromkeys(rows)), found] for found, rows in rows_of.items())
+    return table("Rows | Versions", lines)
 
 
 def page() -> str:
     """results.md, with each table that follows a `<!-- name -->` line made anew."""
     text = (DOCS / "results.md").read_text()
-    for make in (scores_table, published_table, versions_table):
+    for make in (scores_table, figures_table, published_table, machines_table, versions_table):
         mark = f"<!-- {make.__name__} -->\n\n"
         text = re.sub(rf"{mark}(\|.*\n)*", mark + make(), text)
     return text
@@ -127,11 +154,11 @@ def page() -> str:
 def draw_figures() -> None:
     with tempfile.TemporaryDirectory() as folder:
         policytune.run("report", [f"runs='{RUNS}'", f"logdir='{folder}/report'"])
-        for name, row in ROWS.items():
-            if not name.startswith("hopper_"):  # which share Hopper's figure
-                pattern = f"report/figures/{row.figure}*_eval-{row.metric}_vs_env-steps.svg"
-                (figure,) = Path(folder).glob(pattern)
-                shutil.copy(figure, DOCS / "figures" / f"{name}.svg")
+        for name in drawn():
+            row = ROWS[name]
+            pattern = f"report/figures/{row.figure}*_eval-{row.metric}_vs_env-steps.svg"
+            (figure,) = Path(folder).glob(pattern)
+            shutil.copy(figure, DOCS / "figures" / f"{name}.svg")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import re
 
-from docs import make_config_page
+from docs import make_config_page, make_results_page
 
 from .helpers import ROOT, finetuner, metrics
 
@@ -8,6 +8,11 @@ from .helpers import ROOT, finetuner, metrics
 def test_the_config_page_is_current():
     page = (ROOT / "docs" / "config.md").read_text()
     assert page == make_config_page.page(), "run: python docs/make_config_page.py"
+
+
+def test_the_results_page_is_current():
+    page = (ROOT / "docs" / "results.md").read_text()
+    assert page == make_results_page.page(), "run: python docs/make_results_page.py"
 
 
 def test_every_metric_is_explained(base):

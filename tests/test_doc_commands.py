@@ -71,6 +71,8 @@ def run_command(command):
         words[:2] = ["policytune"]
     if words[:2] == ["python", "benchmarks/results.py"]:
         words += ["--seeds", "0", "--out", "published", "--keys", *SMALL["quickstart"]]
+    if "task=robosuite" in words:  # its whole episodes would take minutes
+        words += ["env.max_episode_steps=20"]
     if words[0] == "python":
         subprocess.run([sys.executable, *words[1:]], check=True)
         return

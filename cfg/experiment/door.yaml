@@ -11,7 +11,7 @@ dataset: {action_scaling: bounds}
 pretrain: {n_batches: 6000}
 policy: {noise_std: 0.03, final_noise_std: 0.01}
 train:
-  max_env_steps: 1600000
+  max_env_steps: 800000
   n_steps: 50
   batch_size: 500
   gamma: 0.97

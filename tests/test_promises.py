@@ -58,9 +58,11 @@ def test_the_public_names_are_the_documented_ones():
     assert all(f"`{name}`" in page and getattr(policytune, name) for name in policytune.__all__)
 
 
-@pytest.mark.parametrize("row", sorted(p.parent.name for p in PUBLISHED.glob("*/0")))
-def test_a_recipe_keeps_the_settings_of_its_published_runs(row):
-    published = yaml.safe_load((PUBLISHED / row / "0" / "config.yaml").read_text())
+@pytest.mark.parametrize(
+    "run", sorted(PUBLISHED.glob("*/*/")), ids=lambda run: f"{run.parent.name}-{run.name}"
+)
+def test_a_recipe_keeps_the_settings_of_its_published_runs(run):
+    row, published = run.parent.name, yaml.safe_load((run / "config.yaml").read_text())
     today = asdict(policytune.load_config("quickstart", [f"experiment={row}", "dataset.path=."]))
     published["dataset"]["path"] = "."
     for group in GROUPS:

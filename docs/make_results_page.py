@@ -58,11 +58,6 @@ def seeds(row: str) -> list[dict[str, Any]]:
     ]
 
 
-def measured(rows: Iterable[str]) -> list[str]:
-    """Fewer than three seeds give no interval worth printing."""
-    return [row for row in rows if len(list(RUNS.glob(f"{row}/*/result.json"))) >= 3]
-
-
 def scores(row: str, when: str) -> np.ndarray:
     return np.array([run[when][ROWS[row].metric] for run in seeds(row)])
 
@@ -95,11 +90,11 @@ def scores_table() -> str:
         ]
 
     head = "Row | Base | Final | Final, by seed | Episodes | Million steps | Minutes, by seed"
-    return table(head, map(cells, measured(ROWS)))
+    return table(head, map(cells, ROWS))
 
 
 def drawn() -> list[str]:
-    return [row for row in measured(ROWS) if not row.startswith("hopper_")]  # they share Hopper's
+    return [row for row in ROWS if not row.startswith("hopper_")]  # they share Hopper's
 
 
 def figures_table() -> str:
@@ -115,12 +110,12 @@ def published_table() -> str:
         return [ROWS[row].title, f"{base:,} → {dppo:,}", f"{reinflow:,}", ours, data]
 
     head = "Task | DPPO | ReinFlow, final | policytune | Our demonstrations"
-    return table(head, map(cells, measured(PUBLISHED)))
+    return table(head, map(cells, PUBLISHED))
 
 
 def machines_table() -> str:
     seeds_of: dict[tuple[str, str], dict[str, list[str]]] = {}
-    for row in measured(ROWS):
+    for row in ROWS:
         for run in seeds(row):
             machine = (run["cpu"], str(run["config"]["n_threads"]))
             seeds_of.setdefault(machine, {}).setdefault(row, []).append(str(run["config"]["seed"]))
@@ -133,7 +128,7 @@ def machines_table() -> str:
 
 def versions_table() -> str:
     rows_of: dict[str, list[str]] = {}
-    for row in measured(ROWS):
+    for row in ROWS:
         for run in seeds(row):
             versions = run["config"]["versions"]
             found = ", ".join(f"{name} {versions[name]}" for name in VERSIONS if name in versions)

@@ -13,7 +13,7 @@ install: .venv/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) ".[dev,adroit,pusht,zarr,umi,lerobot,video,vision,llm,ray,onnx,sweep]" --no-compile
+	$(INSTALL) ".[dev,adroit,pusht,zarr,umi,lerobot,safetensors,sb3,video,vision,llm,ray,onnx,sweep]" --no-compile
 	touch $@
 
 quickstart: .venv/installed

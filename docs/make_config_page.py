@@ -9,7 +9,14 @@ from policytune.agent.appo.config import APPOTrainConfig, RayConfig
 from policytune.agent.dataset.config import DatasetConfig
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.finetune.config import ObjectiveConfig, PPOConfig, PPOTrainConfig
-from policytune.agent.jobs.tool_configs import EvalConfig, ExportConfig, ImportConfig, ReportConfig
+from policytune.agent.jobs.tool_configs import (
+    EvalConfig,
+    ExportConfig,
+    ImportConfig,
+    ImportedShape,
+    ImportPolicyConfig,
+    ReportConfig,
+)
 from policytune.agent.pretrain.config import PretrainTrainConfig
 from policytune.agent.residual.config import CorrectionConfig, CriticsConfig, ResidualTrainConfig
 from policytune.agent.rlhf import config as rlhf
@@ -40,6 +47,8 @@ TABLES: list[tuple[str, str, type, type | None]] = [
     ("The task", "env.", EnvConfig, None),
     ("wandb", "wandb.", WandbConfig, None),
     ("eval and collect", "", EvalConfig, JobConfig),
+    ("import_policy", "", ImportPolicyConfig, JobConfig),
+    ("import_policy: the policy's shape", "policy.", ImportedShape, None),
     ("import_dppo", "", ImportConfig, JobConfig),
     ("export", "", ExportConfig, JobConfig),
     ("report", "", ReportConfig, JobConfig),
@@ -61,6 +70,7 @@ TABLES: list[tuple[str, str, type, type | None]] = [
         (f"policy={kind}", "policy.", kind_schema, policies.PolicySettings)
         for kind, kind_schema in policies.POLICY_SETTINGS.items()
     ),
+    ("An imported policy", "policy.", policies.ImportedSettings, policies.PolicySettings),
     ("Every network", "network.", networks.NetworkSettings, None),
     *(
         (f"network={kind}", "network.", kind_schema, networks.NetworkSettings)

@@ -20,7 +20,10 @@ def find_checkpoint(path: str | Path) -> Path:
     for name in ("checkpoint/best.pt", "checkpoint/last.pt", "best.pt", "last.pt"):
         if (path / name).is_file():
             return path / name
-    raise UserError(f"{path} holds no checkpoint/best.pt or last.pt. Give a run folder or a file.")
+    raise UserError(
+        f"{path} holds no checkpoint/best.pt or last.pt. Give a run folder or a file. A policy "
+        "from elsewhere goes through --config-name=import_policy first."
+    )
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -39,7 +42,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     if content.get("format") != "policytune":
         raise UserError(
             f"{file} is not a policytune checkpoint. "
-            "If DPPO wrote it, convert it with --config-name=import_dppo."
+            "Convert it with --config-name=import_policy, or with import_dppo if DPPO wrote it."
         )
     if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise UserError(
@@ -61,13 +64,16 @@ def read_robot_checkpoint(path: str | Path) -> dict[str, Any]:
     return content
 
 
-def read_tensors(file: Path) -> dict[str, Any]:
-    """Any torch file that holds a dict, read without running code from it."""
+def read_tensors(file: Path, mmap: bool = False) -> dict[str, Any]:
+    """Any torch file that holds a dict, read without running code from it.
+
+    With `mmap`, its tensors stay on the disk until they are used.
+    """
     import torch
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            content = torch.load(file, map_location="cpu", weights_only=True)
+            content = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
     except Exception as error:  # torch raises a different type for each kind of damage
         raise_if_out_of_memory(error, file)
         if isinstance(error, PermissionError):

@@ -11,7 +11,14 @@ from ..residual.config import ResidualConfig
 from ..rlhf.config import RLHFConfig
 from ..run.config import JobConfig, JobSpec
 from ..run.job import Job
-from .tool_configs import EvalConfig, ExportConfig, ImportConfig, InspectConfig, ReportConfig
+from .tool_configs import (
+    EvalConfig,
+    ExportConfig,
+    ImportConfig,
+    ImportPolicyConfig,
+    InspectConfig,
+    ReportConfig,
+)
 
 _PPO = "finetune.ppo_agent.TrainPPOAgent"
 _RL: dict[str, Any] = {"needs_task": True, "trains": True, "stage": ""}
@@ -62,6 +69,8 @@ JOBS = {
     "inspect": JobSpec(
         InspectConfig, "tools.inspect.inspect_job.InspectJob", inherits="checkpoint"
     ),
+    # Its `checkpoint` may be a name on the hub, so the schema checks the path.
+    "import_policy": JobSpec(ImportPolicyConfig, "tools.importing.import_job.ImportPolicy"),
     "import_dppo": JobSpec(
         ImportConfig,
         "tools.dppo.import_dppo.ImportDPPO",

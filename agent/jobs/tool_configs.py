@@ -1,7 +1,9 @@
 """The config keys of the jobs that do not train."""
 
+import re
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from ...util.errors import UserError
 from ...util.schema import Raw, key, section
@@ -28,6 +30,53 @@ class ImportConfig(JobConfig):
     checkpoint: str | None = key(None, "DPPO's `state_N.pt`.")
     dppo_config: str | None = key(None, "The YAML that DPPO trained it with.")
     normalization_path: str | None = key(None, "DPPO's `normalization.npz`.")
+
+
+@dataclass(frozen=True)
+class ImportedShape:
+    cond_steps: int | None = key(None, "Observations of history (To); null: its own, or 1.", low=1)
+    horizon_steps: int | None = key(None, "Actions in a chunk (Ta), only to be checked.", low=1)
+    act_steps: int | None = key(
+        None, "Actions executed from each chunk; null: as it was run before, or all.", low=1
+    )
+    obs_keys: list[str] | None = key(None, "The task's keys that it gets; null: those it reads.")
+
+
+@dataclass(frozen=True)
+class ImportPolicyConfig(JobConfig):
+    checkpoint: str | None = key(
+        None, "A module's weights, a LeRobot folder or hub name, an ONNX file or an SB3 zip."
+    )
+    module: str | None = key(None, "The class that the weights belong to, as `my_file.MyClass`.")
+    module_kwargs: dict[str, Any] = key({}, "Passed to that class.")
+    normalization_path: str | None = key(
+        None, "An npz of SB3's `VecNormalize` statistics; `none` if it left observations alone."
+    )
+    instruction: str | None = key(None, "The task in words, for a LeRobot policy that reads it.")
+    image_max: float | None = key(
+        None, "The value of white for an ONNX graph that takes images as floats: 1 or 255.", above=0
+    )
+    n_episodes: int = key(100, "Episodes in its score.", low=1)
+    policy: ImportedShape = section(ImportedShape)
+
+    @property
+    def is_on_hub(self) -> bool:
+        """`owner/name`, unless it looks like a mistyped path."""
+        name = str(self.checkpoint)
+        is_file = re.search(r"\.(pt|pth|ckpt|bin|pkl|safetensors|onnx|zip)$", name)
+        is_local = is_file or self.module or Path(name).parent.exists()
+        return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not is_local
+
+    def check(self, prefix: str) -> None:
+        super().check(prefix)
+        if self.checkpoint is None:
+            raise UserError("import_policy needs checkpoint. Add checkpoint=PATH, or see --help.")
+        if not (self.is_on_hub or Path(self.checkpoint).expanduser().exists()):
+            raise UserError(
+                f"checkpoint={self.checkpoint} does not exist. Check the path, from {Path.cwd()}."
+            )
+        if self.policy.obs_keys == []:
+            raise UserError("policy.obs_keys is empty. Name a key, or leave it out.")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...model.actor import Actor
+from ...model.imported.policy import ImportedPolicy
 from ...model.policy.base import Policy
 from ...model.policy.build import pack_policy, unpack_policy
 from ...model.residual import ResidualPolicy, ResidualShape
@@ -17,6 +18,8 @@ from ...util.errors import UserError, first_line, raise_if_out_of_memory
 from ...util.seeding import seeded_init
 from ..env.config import TASK_KEYS, EnvConfig
 from ..run.config import PolicyJobConfig
+from .imported_scaling import fit_scaling, watch
+from .imported_weights import bring_back, set_aside
 
 StoredPolicy = Policy | ResidualPolicy
 ActorT = TypeVar("ActorT", bound=Actor)
@@ -24,7 +27,7 @@ ActorT = TypeVar("ActorT", bound=Actor)
 
 def save_policy(path: Path, policy: Policy, env: EnvConfig, **extra: Any) -> None:
     task = {name: asdict(env)[name] for name in TASK_KEYS} if env.name else None
-    write_checkpoint(path, {"policy": pack_policy(policy), "env": task, **extra})
+    write_checkpoint(path, {"policy": set_aside(pack_policy(policy), path), "env": task, **extra})
 
 
 def pack_residual(policy: ResidualPolicy) -> dict[str, Any]:
@@ -46,7 +49,7 @@ def read_actor(path: str | Path, architecture: Architecture | None = None) -> St
     content = read_robot_checkpoint(path)
     try:
         with seeded_init(0, "overwritten"):
-            policy = unpack_policy(content["policy"], architecture)
+            policy = unpack_policy(bring_back(content["policy"], path), architecture)
             if (packed := content.get("residual")) and packed["weights"]["bound"]:
                 corrected = ResidualPolicy(policy, ResidualShape(**packed["shape"])).eval()
                 corrected.load_own_weights(packed["weights"])
@@ -61,14 +64,18 @@ def read_actor(path: str | Path, architecture: Architecture | None = None) -> St
 
 
 def read_policy_for_task(path: str, cfg: PolicyJobConfig, task: Spaces) -> Policy:
-    return fit_to_task(read_policy(path, cfg), path, cfg, task)
+    policy = fit_to_task(read_policy(path, cfg), path, cfg, task)
+    if isinstance(policy, ImportedPolicy) and not policy.is_scaled:  # imported without a task
+        fit_scaling(policy, watch(policy, cfg.env, cfg.seed), cfg.seed)
+    return policy
 
 
 def fit_to_task(policy: ActorT, path: str, cfg: PolicyJobConfig, task: Spaces) -> ActorT:
     policy.spaces.check_fits(task, f"The policy {path}", str(cfg.env.name))
     asked, own = transforms_for(cfg.env.transforms, policy.spaces), policy.spaces.transforms
-    # Cleaning may have added one at the end, to skip a clock.
-    if asked and own != asked and not (own[:-1] == asked and own[-1].endswith("[1:]")):
+    # At the end, cleaning may have added one to skip a clock, and an import relative actions.
+    ours = all(text.endswith("[1:]") or text.startswith("action[") for text in own[len(asked) :])
+    if asked and not (own[: len(asked)] == asked and ours):
         warn(f"env.transforms has no effect: {path} keeps its own, {own}.")
     # Data alone knows none of these, and a deployed policy must act as it did in the task.
     learned = ("action_shape", "action_low", "action_high", "one_hot")

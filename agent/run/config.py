@@ -40,6 +40,9 @@ class JobConfig:
     keep_checkpoints: int = key(2, "Training keeps this many of the newest `itr_N.pt`.", low=0)
     seed: int = key(0, "Seeds everything.", low=0)
     device: str = key("auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.")
+    base_device: str | None = key(
+        None, "Where an imported model runs, apart from what learns; null: on `device`."
+    )
     n_threads: int | None = key(None, "Cores to use; null: all that are allowed.", low=1)
     kernel: Literal["auto", "torch", "onednn"] = key("auto", "The CPU matrix kernel.")
     env: EnvConfig = section(EnvConfig)
@@ -57,8 +60,9 @@ class JobConfig:
         """Run once the policy and task are final, which may take a checkpoint or a simulator."""
 
     def check(self, prefix: str) -> None:
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise UserError(f"device cannot be {self.device!r}. Use auto, cpu, cuda or cuda:N.")
+        for name, value in (("device", self.device), ("base_device", self.base_device or "auto")):
+            if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", value):
+                raise UserError(f"{name} cannot be {value!r}. Use auto, cpu, cuda or cuda:N.")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 _PACKAGES = (
     "policytune torch numpy gymnasium mujoco hydra-core wandb "
-    "gymnasium-robotics gym-pusht metaworld robosuite transformers peft ray"
+    "gymnasium-robotics gym-pusht metaworld robosuite transformers peft ray lerobot"
 )
 
 

@@ -15,7 +15,15 @@ from .default_limits import limits, settle_budgets
 from .folder import RunFolder
 
 # Where a run is carried out and where its files are, as opposed to what it learns.
-_MACHINE = ["device", "n_threads", "kernel", "env.n_workers", "env.step_timeout", "ray.*"]
+_MACHINE = [
+    "device",
+    "base_device",
+    "n_threads",
+    "kernel",
+    "env.n_workers",
+    "env.step_timeout",
+    "ray.*",
+]
 _INPUTS = ["dataset.path", "normalization_path", "prompts.path", "pretrain.path"]
 _INCIDENTAL = [*_MACHINE, *_INPUTS, "dataset.cache_dir", "keep_checkpoints", "wandb", "wandb.*"]
 _ADJUSTABLE = [

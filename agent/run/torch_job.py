@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from ...model.imported.frozen import Frozen
+from ...model.imported.policy import ImportedPolicy
 from ...model.network.linear import choose_kernel, use_kernel
 from ...model.policy.base import Policy
 from ...model.residual import ResidualPolicy
@@ -21,17 +23,21 @@ _TINY_NETWORK = 20_000
 class TorchJob(Job):
     def __init__(self, cfg: JobConfig, settings: type | None = None) -> None:
         super().__init__(cfg, settings)
-        self.device = _device(cfg.device)
+        self.device = _device(cfg.device, "device")
+        self.base_device = _device(cfg.base_device or cfg.device, "base_device")
         self.n_cores = cfg.n_threads or usable_cores()
         torch.set_num_threads(cfg.n_threads or min(self.n_cores, _MOST_TORCH_THREADS))
         self.kernel = choose_kernel(cfg.kernel)
 
     def place(self, module: torch.nn.Module) -> None:
         """Put a module on this job's device and matrix kernel."""
+        for frozen in _imported_models(module):
+            frozen.to(self.base_device, pin=True)
         use_kernel(module.to(self.device), self.kernel)
 
     def fit_threads_to(self, policy: Policy | ResidualPolicy) -> None:
         size = sum(parameter.numel() for parameter in policy.parameters())
+        size += sum(frozen.n_bytes // 4 for frozen in _imported_models(policy))
         if self.cfg.n_threads is None and size < _TINY_NETWORK and not policy.spaces.images:
             torch.set_num_threads(1)
 
@@ -42,12 +48,16 @@ class TorchJob(Job):
         return {**config, **chosen, "automatic": automatic}
 
 
-def _device(name: str) -> torch.device:
+def _imported_models(module: torch.nn.Module) -> list[Frozen]:
+    return [part.frozen for part in module.modules() if isinstance(part, ImportedPolicy)]
+
+
+def _device(name: str, key: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(
-            f"device={name}, but torch sees {torch.cuda.device_count()} GPUs. Use device=auto."
+            f"{key}={name}, but torch sees {torch.cuda.device_count()} GPUs. Use {key}=auto."
         )
     return device

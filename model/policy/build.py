@@ -3,8 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
+from ...util.errors import UserError
 from ...util.imports import import_class
 from ...util.schema import parse
+from ..imported.frozen import Frozen
+from ..imported.policy import ImportedPolicy
 from ..settings import Architecture
 from ..spaces import Spaces
 from .base import Policy
@@ -14,7 +17,7 @@ from .diffusion import DiffusionPolicy
 from .flow import FlowPolicy
 from .gaussian import FullGaussianPolicy, GaussianPolicy
 from .mixture import MixturePolicy
-from .settings import GaussianSettings, as_stored
+from .settings import GaussianSettings, ImportedSettings, as_stored
 
 _KINDS: dict[str, type[Policy]] = {
     "diffusion": DiffusionPolicy,
@@ -30,6 +33,8 @@ def build_policy(
     spaces: Spaces, architecture: Architecture, blueprint: dict[str, Any] | None = None
 ) -> Policy:
     settings = architecture.policy
+    if isinstance(settings, ImportedSettings):
+        raise UserError(f"Only --config-name=import_policy makes a policy of kind {settings.kind}.")
     kind = _KINDS.get(settings.kind) or import_class(settings.kind, Policy, "policy.kind")
     if isinstance(settings, GaussianSettings) and settings.covariance == "full":
         kind = FullGaussianPolicy
@@ -46,6 +51,7 @@ def pack_policy(policy: Policy) -> dict[str, Any]:
         "encoder_blueprint": policy.encoder.blueprint,
         "finetuned": policy.finetuned,
         "weights": {name: tensor.cpu() for name, tensor in policy.state_dict().items()},
+        **({"imported": policy.frozen.pack()} if isinstance(policy, ImportedPolicy) else {}),
     }
 
 
@@ -54,7 +60,12 @@ def unpack_policy(packed: dict[str, Any], architecture: Architecture | None = No
     if architecture is None:
         stored = packed["architecture"]
         architecture = parse(Architecture, {**stored, "policy": as_stored(stored["policy"])})
-    policy = build_policy(Spaces(**packed["spaces"]), architecture, packed["encoder_blueprint"])
+    spaces = Spaces(**packed["spaces"])
+    if "imported" in packed:
+        architecture = Architecture(architecture.policy, architecture.network, architecture.encoder)
+        policy: Policy = ImportedPolicy(spaces, architecture, Frozen(**packed["imported"])).eval()
+    else:
+        policy = build_policy(spaces, architecture, packed["encoder_blueprint"])
     if packed["finetuned"]:
         policy.begin_finetuning()
     policy.load_state_dict(packed["weights"])

@@ -223,6 +223,28 @@ class CategoricalSettings(PolicySettings):
     horizon_steps: int = key(1, "Actions in a chunk (Ta).", low=1, fixed=True)
 
 
+@dataclass
+class ImportedSettings(PolicySettings):
+    finetuning_defaults: ClassVar[dict[str, float]] = _ONE_RATIO
+
+    knot_spacing: int = key(
+        1, "PPO corrects every so many steps of a chunk, and interpolates.", low=1, fixed=True
+    )
+    noise_std: float | None = key(
+        None, "The deviation of PPO's correction at first; null: as it is.", low=MIN_STD, auto=True
+    )
+
+
+@dataclass
+class ImportedDiscreteSettings(ImportedSettings):
+    discrete: ClassVar[bool] = True
+
+
+# Only import_policy makes these.
+IMPORTED_SETTINGS: dict[str, type[PolicySettings]] = {
+    "imported": ImportedSettings,
+    "imported_discrete": ImportedDiscreteSettings,
+}
 POLICY_SETTINGS: dict[str, type[PolicySettings]] = {
     "diffusion": DiffusionSettings,
     "flow": FlowSettings,
@@ -235,8 +257,8 @@ POLICY_SETTINGS: dict[str, type[PolicySettings]] = {
 
 def policy_schema(raw: Any) -> type[PolicySettings]:
     kind = str(raw.get("kind", "diffusion")) if isinstance(raw, dict) else "diffusion"
-    if kind in POLICY_SETTINGS:
-        return POLICY_SETTINGS[kind]
+    if schema := POLICY_SETTINGS.get(kind) or IMPORTED_SETTINGS.get(kind):
+        return schema
     if "." not in kind:
         raise UserError(f"policy.kind cannot be {kind!r}. {suggest(kind, POLICY_SETTINGS)}")
     from .base import Policy

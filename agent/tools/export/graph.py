@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ....model.imported.onnx import OnnxModel
+from ....model.imported.policy import ImportedPolicy
 from ....model.network.mlp import ResidualMLP
 from ....model.policy.settings import POLICY_SETTINGS
 from ....util.errors import UserError, first_line
@@ -36,6 +38,14 @@ class Planner(nn.Module):
     def __init__(self, policy: StoredPolicy) -> None:
         super().__init__()
         self.policy, spaces = policy.requires_grad_(False), policy.spaces
+        frozen = [part.frozen for part in policy.modules() if isinstance(part, ImportedPolicy)]
+        self.name = frozen[0].name if frozen else policy.settings.kind
+        self.imported = nn.ModuleList(each.model for each in frozen)  # so that tracing finds them
+        if any(isinstance(model, OnnxModel) for model in self.imported):
+            raise UserError(
+                f"This policy runs {self.name} in ONNX Runtime, which torch cannot trace. Deploy "
+                "it with policytune.load_policy, or import the torch module behind that file."
+            )
         self.inputs = [_observation_port(policy, key) for key in spaces.obs]
         if uses_noise(policy):
             self.inputs.append(Port("noise", "float32", list(policy.noise_shape)))
@@ -80,7 +90,7 @@ class Planner(nn.Module):
         export = partial(
             torch.export.export, self, example, dynamic_shapes=((batch,) * len(example),)
         )
-        if (kind := self.policy.settings.kind) in POLICY_SETTINGS:
+        if self.policy.settings.kind in POLICY_SETTINGS:
             return export(strict=False)
         with suppress(Exception):
             return export(strict=False)
@@ -88,7 +98,7 @@ class Planner(nn.Module):
             return export(strict=True)
         except Exception as error:
             raise UserError(
-                f"torch.export cannot trace {kind}: {first_line(error)}. Acting must not branch "
+                f"torch.export cannot trace {self.name}: {first_line(error)}. Acting must not branch "
                 "in Python on a tensor's values or on the batch size; use torch.where."
             ) from error
 

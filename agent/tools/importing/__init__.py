@@ -1,0 +1,1 @@
+"""The import_policy job, with a reader for each format."""

@@ -1,0 +1,123 @@
+"""A LeRobot policy of any architecture, run by LeRobot's own code and processors."""
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...util.errors import UserError, first_line
+from ..network.encoder import Observations
+from ..spaces import channels_first
+
+FILES, POLICY = "files/", "policy/"  # the stored tensors: the folder's small files, and the weights
+
+# What LeRobot's evaluation loop calls the keys of its simulators.
+_RENAMED = {"agent_pos": "observation.state", "pixels": "observation.image"}
+
+
+def lerobot_names(key: str) -> list[str]:
+    """What LeRobot may call one of a task's observations, the likeliest first."""
+    camera = key.removeprefix("pixels/")
+    return [key, _RENAMED.get(key, f"observation.{key}"), f"observation.images.{camera}"]
+
+
+def import_lerobot(module: str) -> Any:
+    try:
+        importlib.import_module("lerobot.policies")  # registers each kind of policy
+        return importlib.import_module(f"lerobot.{module}")
+    except ImportError as error:
+        raise UserError(
+            f"A LeRobot policy needs lerobot ({first_line(error)}), and so Python 3.12 or later. "
+            'Install policytune where LeRobot is, or run in its checkout: pip install ".[lerobot-policy]"'
+        ) from error
+
+
+def read_config(folder: Path) -> Any:
+    """For the CPU. The config may not run code of its own: LeRobot refuses that by default."""
+    configs = import_lerobot("configs")
+    import_lerobot("utils.import_utils").register_third_party_plugins()
+    config = configs.PreTrainedConfig.from_pretrained(folder, cli_overrides=["--device=cpu"])
+    if hasattr(config, "pretrained_backbone_weights"):  # a download, which would be overwritten
+        config.pretrained_backbone_weights = None
+    return config
+
+
+def read_processors(config: Any, folder: Path, device: torch.device) -> tuple[Any, Any]:
+    """As `lerobot-eval` makes them."""
+    config.device = str(device)
+    overrides = {
+        "device_processor": {"device": str(device)},
+        "rename_observations_processor": {"rename_map": {}},
+    }
+    make = import_lerobot("policies.factory").make_pre_post_processors
+    return tuple(make(config, pretrained_path=str(folder), preprocessor_overrides=overrides))
+
+
+def frame(obs: Observations, step: int, about: dict[str, Any]) -> dict[str, Any]:
+    """One step of the history, as LeRobot's evaluation loop hands it to the preprocessor."""
+    batch: dict[str, Any] = {}
+    for key, name in about["names"].items():
+        x = obs[key][:, step]
+        if x.dtype == torch.uint8:
+            x = (x if channels_first(x.shape[1:]) else x.movedim(3, 1)).contiguous().float() / 255
+        batch[name] = x
+    return {**batch, "task": [about["instruction"]] * x.shape[0]}
+
+
+def action_of(output: Any) -> Tensor:
+    """A policy returns its action, or a dict that also has its other predictions."""
+    return output if isinstance(output, Tensor) else output["action"]
+
+
+class LeRobotModel(nn.Module):
+    """`about["names"]` gives LeRobot's name for each observation key."""
+
+    def __init__(self, about: dict[str, Any], weights: dict[str, Any]) -> None:
+        super().__init__()
+        self.about, self._files = about, _below(FILES, weights)
+        with self._folder() as folder:
+            config = read_config(folder)
+            try:
+                self.policy = import_lerobot("policies.factory").get_policy_class(config.type)(
+                    config
+                )
+            except ImportError as error:
+                raise UserError(f"LeRobot's {config.type}: {first_line(error)}.") from error
+        self.policy.load_state_dict(_below(POLICY, weights))
+        self._processors: dict[torch.device, tuple[Any, Any]] = {}
+
+    @contextmanager
+    def _folder(self) -> Iterator[Path]:
+        """LeRobot reads its config and processors only from files."""
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in self._files.items():
+                path = Path(scratch, name)
+                if not path.resolve().is_relative_to(Path(scratch).resolve()):
+                    raise UserError(f"The checkpoint names a file outside its folder: {name}.")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content.numpy().tobytes())
+            yield Path(scratch)
+
+    def forward(self, obs: Observations) -> Tensor:
+        first, config = next(iter(obs.values())), self.policy.config
+        if first.device not in self._processors:
+            with self._folder() as folder:
+                self._processors[first.device] = read_processors(config, folder, first.device)
+        before, after = self._processors[first.device]
+        for part in (self.policy, before, after):  # with empty queues, it plans from the batch
+            part.reset()
+        steps = [before(frame(obs, step, self.about)) for step in range(first.shape[1])]
+        batch = steps[-1]
+        if config.observation_delta_indices is not None:  # it was trained with a time axis
+            for name in self.about["names"].values():
+                batch[name] = torch.stack([step[name] for step in steps], 1)
+        return after(action_of(self.policy.predict_action_chunk(batch)))
+
+
+def _below(prefix: str, weights: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}

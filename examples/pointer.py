@@ -1,8 +1,8 @@
 """A task, and a plain torch policy for it that knows nothing of policytune.
 
 A pointer on a table 512 mm wide must come to rest on a goal. An action is the position to move
-to. The demonstrator's camera is out of true, so it aims too far from the middle, and so does
-every clone of it.
+to. The demonstrator's camera is askew, so it misses most goals that are far from the middle, and
+so does every clone of it.
 
     python examples/pointer.py runs/pointer.pt   # clone the demonstrator, and save the weights
 """
@@ -17,7 +17,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-WIDTH, GOAL_RADIUS, PIXELS = 512, 20, 32
+WIDTH, GOAL_RADIUS, RESTING_SPEED, PIXELS = 512, 20, 6, 32
 
 
 class Pointer(gymnasium.Env):
@@ -34,7 +34,7 @@ class Pointer(gymnasium.Env):
 
     def observe(self) -> dict[str, np.ndarray]:
         pixels = {"pixels": self.render()} if self.camera else {}
-        return {"agent_pos": self.position, "environment_state": self.goal, **pixels}
+        return {"agent_pos": self.position.copy(), "environment_state": self.goal.copy(), **pixels}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
@@ -45,7 +45,7 @@ class Pointer(gymnasium.Env):
         move = np.float32(0.5 * (action - self.position)).clip(-self.speed, self.speed)
         self.position = self.position + move
         near = np.hypot(*(self.position - self.goal)) < GOAL_RADIUS
-        success = bool(near and np.hypot(*move) < self.speed / 4)
+        success = bool(near and np.hypot(*move) < RESTING_SPEED)
         return self.observe(), float(success), success, False, {"is_success": success}
 
     def render(self) -> np.ndarray:
@@ -62,7 +62,7 @@ gymnasium.register("Pointer-v0", Pointer, max_episode_steps=24)
 def demonstrate(env: Pointer, seed: int, n_steps: int = 24) -> list[tuple[Any, np.ndarray]]:
     """An episode's observations and actions. It waits at its mark until the time is up."""
     observation, steps = env.reset(seed=seed)[0], []
-    mark = env.goal + 0.25 * (env.goal - WIDTH / 2)
+    mark = env.goal + np.float32([0.2, -0.2]) * (env.goal[::-1] - WIDTH / 2)
     for _ in range(n_steps):
         way = mark - env.position
         action = env.position + way * min(1, 2 * env.speed / (np.hypot(*way) + 1e-6))

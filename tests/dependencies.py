@@ -1,4 +1,4 @@
-"""What CI's two environments install. There, a test may not skip for want of it."""
+"""What CI's environments install. There, a test may not skip for want of it."""
 
 import os
 import re
@@ -6,7 +6,12 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-_SIMULATORS = {"metaworld", "robosuite"}  # .ci/simulators has these, and `make test` all others
+# Modules with an environment of their own. That of `make test` has all others.
+_HOMES = {
+    "metaworld": ".venv-simulators",
+    "robosuite": ".venv-simulators",
+    "lerobot": ".venv-lerobot",
+}
 
 
 def missing(module):
@@ -18,6 +23,6 @@ def broken_promises(reason):
     """The modules that a skip's reason names, and that this environment of CI should have."""
     if not os.environ.get("CI"):
         return []
-    for_simulators = Path(sys.prefix).name == ".venv-simulators"
+    here = name if (name := Path(sys.prefix).name) in _HOMES.values() else None
     named = re.findall(r"could not import '(\w+)", reason)
-    return [module for module in named if (module in _SIMULATORS) == for_simulators]
+    return [module for module in named if _HOMES.get(module) == here]

@@ -84,6 +84,8 @@ def _run(script, **options):
 def train(kind, dataset, folder, steps, **sizes):
     """With `lerobot-train`. Returns the pretrained_model folder."""
     policy = {"type": kind, "device": "cpu", "push_to_hub": "false", **SIZES[kind], **sizes}
+    scaled = dict.fromkeys(["STATE", "ENV", "ACTION"], "MIN_MAX")  # the default leaves ENV raw
+    policy["normalization_mapping"] = json.dumps(scaled)
     options = {f"policy.{name}": value for name, value in policy.items()}
     options |= {
         "dataset.repo_id": "local/pointer",

@@ -167,7 +167,8 @@ def test_observations_in_other_units_are_found():
 
 
 def test_an_sb3_policy_that_does_not_fit():
-    saved_model("PPO", "CartPole-v1")
+    # Off-policy learning keeps an unnormalised observation even without a VecNormalize.
+    saved_model("DQN", "CartPole-v1").learn(4).save("model.zip")
     with pytest.raises(UserError, match=r"with shape \[4\], .* has shape \[3\]"):
         run_import("model.zip", *PENDULUM)
     run_import("model.zip", "task=cartpole")
@@ -175,6 +176,6 @@ def test_an_sb3_policy_that_does_not_fit():
         policytune.run("finetune", ["base_policy_path=run"])
     with zipfile.ZipFile("model.zip") as old, zipfile.ZipFile("lstm.zip", "w") as new:
         new.writestr("policy.pth", old.read("policy.pth"))
-        new.writestr("data", old.read("data").replace(b"stable_baselines3.common.pol", b"lstm.pol"))
+        new.writestr("data", old.read("data").replace(b"stable_baselines3.dqn.pol", b"lstm.pol"))
     with pytest.raises(UserError, match=r"comes from lstm.policies.*ONNX"):
         run_import("lstm.zip", "logdir=other")

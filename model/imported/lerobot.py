@@ -15,6 +15,7 @@ from ..network.encoder import Observations
 from ..spaces import channels_first
 
 FILES, POLICY = "files/", "policy/"  # the stored tensors: the folder's small files, and the weights
+_CPU = torch.device("cpu")
 
 # What LeRobot's evaluation loop calls the keys of its simulators.
 _RENAMED = {"agent_pos": "observation.state", "pixels": "observation.image"}
@@ -66,7 +67,8 @@ def frame(obs: Observations, step: int, about: dict[str, Any]) -> dict[str, Any]
         if x.dtype == torch.uint8:
             x = (x if channels_first(x.shape[1:]) else x.movedim(3, 1)).contiguous().float() / 255
         batch[name] = x
-    return {**batch, "task": [about["instruction"]] * x.shape[0]}
+    rows = 1 if torch.compiler.is_compiling() else len(x)  # a list would fix an export's batch size
+    return {**batch, "task": [about["instruction"]] * rows}
 
 
 def action_of(output: Any) -> Tensor:
@@ -88,8 +90,8 @@ class LeRobotModel(nn.Module):
                 )
             except ImportError as error:
                 raise UserError(f"LeRobot's {config.type}: {first_line(error)}.") from error
+            self._processors = {_CPU: read_processors(config, folder, _CPU)}  # by device
         self.policy.load_state_dict(_below(POLICY, weights))
-        self._processors: dict[torch.device, tuple[Any, Any]] = {}
 
     @contextmanager
     def _folder(self) -> Iterator[Path]:

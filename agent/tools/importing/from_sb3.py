@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ....model.network.encoder import Observations
 from ....model.spaces import Spaces
+from ....util.console import say
 from ....util.errors import UserError, first_line
 from ...jobs.tool_configs import ImportPolicyConfig
 from .found import Found, Sampling, match_keys, wrong_shape
@@ -163,6 +164,8 @@ def _statistics(file: SB3File, cfg: ImportPolicyConfig, path: Path) -> dict[str,
                 f"{beside[0] if beside else 'a file of its own'}. {how} If it left the "
                 "observations alone, add normalization_path=none."
             )
+        if file.normalized is None:
+            say(f"{path} does not tell if it had a VecNormalize. If so, add normalization_path.")
     if given in (None, "none"):
         return statistics
     source = Path(str(given)).expanduser()

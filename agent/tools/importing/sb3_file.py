@@ -40,7 +40,8 @@ class SB3File(NamedTuple):
     module: str  # of the policy's class
     options: dict[str, Any]  # its `policy_kwargs`; a class is there as text
     use_sde: bool
-    normalized: bool  # it was trained behind a `VecNormalize`
+    # Whether it was trained behind a `VecNormalize`. An off-policy algorithm's file does not tell.
+    normalized: bool | None
     obs: dict[str, Space]  # a lone array's key is ""
     actions: Space
     weights: dict[str, Tensor]
@@ -66,7 +67,7 @@ def read_zip(path: Path) -> SB3File:
             data["policy_class"]["__module__"],
             options,
             bool(options.get("use_sde", data.get("use_sde"))),
-            original is not None and original != last,
+            original is not None and (None if "buffer_size" in data else original != last),
             _dict_space(seen["spaces"]) if _kind(seen) == "Dict" else {"": _space(seen)},
             _space(data["action_space"], bounds=True),
             weights,

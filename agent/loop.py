@@ -50,6 +50,7 @@ class TrainingLoop(TorchJob):
     has_learned = True  # False while no update has reached the policy
     guarded = False  # a fall in the score rolls training back, so evaluation is training time
     can_score = True
+    reports_base_first = True  # or else `finish` scores it
 
     def __init__(self, cfg: JobConfig) -> None:
         super().__init__(cfg)
@@ -99,6 +100,10 @@ class TrainingLoop(TorchJob):
     def calibrate(self, base: Results, seconds: float) -> bool:
         """Tune what depends on the base's results, which took `seconds`. True if anything did."""
         return False
+
+    def most_confirming_episodes(self) -> int | None:
+        """That the base and its challenger may each play, once the budget is spent."""
+        return None
 
     def film(self, name: str) -> None:
         """Record today's policy as the video `name`."""
@@ -253,8 +258,9 @@ class TrainingLoop(TorchJob):
         """What a run does once, in its new folder, and a resumed run does not do again."""
         if not self.evaluates_first:
             return
-        self.base_score = self.base_score or self.score("report", self.cfg.n_episodes)
-        say(f"base: {self.describe(self.base_score)}")
+        if self.reports_base_first:
+            self.base_score = self.base_score or self.score("report", self.cfg.n_episodes)
+            say(f"base: {self.describe(self.base_score)}")
         self.film("before")
         began = time.perf_counter()
         results = self.play("selection", self.cfg.train.val_episodes)
@@ -372,7 +378,7 @@ class TrainingLoop(TorchJob):
 
     def _restart_selection(self) -> None:
         """For a run that has lost its best.pt, or is of version 1, which kept no episodes."""
-        if self.has_base:
+        if self.has_base and self.reports_base_first:
             with self.best_policy.holding(self.best_policy.base):
                 self.base_score = self.score("report", self.cfg.n_episodes)
         self.best_policy.restart(self.itr, self.cfg.train.val_episodes, self.has_base)
@@ -385,13 +391,14 @@ class TrainingLoop(TorchJob):
             say("Nothing better than the base was found, so the base is returned.")
             return False
         n_episodes, n_endings = self.cfg.train.val_episodes, max(1, self._n_endings)
-        return self.best_policy.choose_against_base(self.itr, n_episodes, n_endings)
+        most = self.most_confirming_episodes()
+        return self.best_policy.choose_against_base(self.itr, n_episodes, n_endings, most)
 
-    def final_score(self) -> Score:
+    def final_score(self, n_episodes: int | None = None) -> Score:
         """best.pt's score, on episodes that did not choose it."""
         with self.best_policy.holding(self.folder.best):
             self.film("after")
-            return self.score("report", self.cfg.n_episodes)
+            return self.score("report", n_episodes or self.cfg.n_episodes)
 
     def outcome_against_base(self, final: Score) -> dict[str, Any]:
         """Say both scores, and return result.json's entries for them."""

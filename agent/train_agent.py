@@ -9,9 +9,11 @@ from ..model.policy.base import Policy
 from ..util.console import say, warn
 from ..util.errors import RunError, first_line
 from .env.base import View
+from .env.lone import LoneEnv
 from .env.vector import make_vector_env
 from .eval.comparison import Results
 from .eval.evaluate import Evaluator
+from .eval.score import Score
 from .eval.video import check_filming, record_video
 from .loop import TrainingLoop
 from .policies.policy_file import save_policy
@@ -26,6 +28,7 @@ class TrainAgent(TrainingLoop):
 
     policy: Policy  # the one that is evaluated and saved
     evaluator: Evaluator
+    lone: LoneEnv | None = None  # set where training and evaluation must share one instance
     eval_steps = 0  # of the simulator, in evaluations
     _random_return: float | None = None
 
@@ -49,14 +52,16 @@ class TrainAgent(TrainingLoop):
             check_filming(self.cfg.env)
         self.can_score = self.cfg.env.name is not None
         if self.can_score:
-            evaluator = Evaluator(
-                self.cfg.env, self.policy, self.cfg.seed, self.n_cores, self.evaluated_keys()
-            )
+            cfg, keys = self.cfg, self.evaluated_keys()
+            maker = self.lone.hand_over if self.lone else None
+            evaluator = Evaluator(cfg.env, self.policy, cfg.seed, self.n_cores, keys, maker)
             self.evaluator = self.resources.enter_context(closing(evaluator))
 
     def open_collector(self, actor: Actor) -> Collector:
         """`actor` in the training environments, which close when the run ends."""
         cfg, n_envs = self.cfg, self.cfg.env.n_envs
+        if self.lone:
+            return Collector(actor, self.evaluator.envs, 1, cfg.seed)
         envs = make_vector_env(cfg.env, self.view, n_envs, self.policy.act_steps, self.n_cores)
         self.resources.enter_context(closing(envs))
         return Collector(actor, envs, n_envs, cfg.seed)
@@ -82,6 +87,14 @@ class TrainAgent(TrainingLoop):
                 returns = self.play("selection", n).returns.min()
             self._random_return = float(returns.mean())
         return self._random_return
+
+    def sum_up(self, final: Score, remark: str = "") -> dict[str, Any]:
+        """Say how a run from a base went, and return result.json's entries for it."""
+        result = self.outcome_against_base(final)
+        say(f"Trained for {self.env_steps:,} steps in {self.train_seconds:,.0f} s.{remark}")
+        say(f"Learning curve: {self.folder.path / 'curve.png'}")
+        self.suggest_next("eval", f"seed={self.cfg.seed + 1}", checkpoint=self.folder.path)
+        return result
 
     def film(self, name: str) -> None:
         """Record the first `n_videos` reported episodes. A lost video never ends a run."""

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from .actor import Actor
-from .network.encoder import Observations
+from .network.encoder import Encoded, Observations
 from .network.mlp import PlainMLP
 from .policy.base import Policy
+from .scaling import Scaler
+
+Layers = list[tuple[Tensor, Tensor]]  # of C critics: weights [C, I, O] and biases [C, 1, O]
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,13 @@ class Critics(nn.Module):
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """[B, F], [B, D] -> [2, B]."""
         x = torch.cat([state, action], 1).expand(2, -1, -1)
-        *hidden, (last_weight, last_bias) = zip(self.weights, self.biases, strict=True)
+        *hidden, (last_weight, last_bias) = self.layers()
         for weight, bias in hidden:
-            x = nn.functional.layer_norm(torch.baddbmm(bias, x, weight), bias.shape[2:]).relu()
-        return torch.baddbmm(last_bias, x, last_weight)[..., 0]
+            x = nn.functional.layer_norm(torch.baddbmm(bias, x, weight), bias.shape[2:]).relu_()
+        return torch.baddbmm(last_bias, last_weight.mT, x.mT)[:, 0]  # quicker than a column
+
+    def layers(self) -> Layers:
+        return list(zip(self.weights, self.biases, strict=True))
 
 
 class ResidualPolicy(nn.Module, Actor):
@@ -64,6 +70,7 @@ class ResidualPolicy(nn.Module, Actor):
         for parameter in self.correction.last.parameters():
             nn.init.zeros_(parameter)
         self.critics = Critics([n_in + shape.n_private, *[shape.critic_width] * shape.critic_depth])
+        self.scaler = Scaler(base.encoder.n_features)
         self.register_buffer("bound", torch.tensor(0.0))
 
     @property
@@ -78,17 +85,18 @@ class ResidualPolicy(nn.Module, Actor):
         self.load_state_dict({**self.base.state_dict(prefix="base."), **weights})
 
     def direction(self, features: Tensor, proposal: Tensor) -> Tensor:
-        """tanh f(s, b): [B, F], [B, D] -> [B, D]."""
+        """tanh f(s, b), from features that `scaler` has scaled: [B, F], [B, D] -> [B, D]."""
         return self.correction(torch.cat([features, proposal], 1)).tanh()
 
     def choose(self, obs: Observations, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The features [B, F], and the chosen chunk [B, Ta, Da] before and after its correction."""
         features = self.base.encoder(obs)
         n = 1 if noise is None else noise.shape[1]
-        many = {name: _repeated(x, n) for name, x in obs.items()}
+        many = Encoded({name: _repeated(x, n) for name, x in obs.items()})
+        many.encoder, many.features = self.base.encoder, _repeated(features, n)
         chunks = self.base.act(many, noise if noise is None else noise.flatten(0, 1))  # type: ignore[arg-type]
         executed, rest = chunks[:, : self.act_steps], chunks[:, self.act_steps :]
-        state, proposal = _repeated(features, n), executed.flatten(1)
+        state, proposal = _repeated(self.scaler(features), n), executed.flatten(1)
         action = proposal + self.bound * self.direction(state, proposal)
         corrected = torch.cat([action.view_as(executed), rest], 1)
         if n == 1:

@@ -3,7 +3,9 @@
 import math
 import shutil
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -18,8 +20,12 @@ from policytune.agent.env.base import View
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env
+from policytune.agent.policies.policy_file import read_actor, read_policy
 from policytune.agent.residual import residual_agent
+from policytune.agent.residual.config import ResidualTrainConfig
 from policytune.agent.residual.experience import Experience, Noisy
+from policytune.agent.residual.gradients import actor_gradients, critic_gradients
+from policytune.agent.residual.update import ResidualUpdate
 from policytune.agent.rollout.collector import Collector
 from policytune.agent.rollout.replay import ReplayBuffer
 from policytune.model.network.encoder import ObservationEncoder
@@ -32,7 +38,7 @@ from policytune.util.seeding import seeded_init
 from policytune.util.stopwatch import Stopwatch
 
 from .helpers import OBSTACLE, ROOT, SMALL, metrics, random_policy, stop_after
-from .small_tasks import record_dock, task
+from .small_tasks import Dock, record_dock, task
 
 CPU = torch.device("cpu")
 BRIEF = [*SMALL, "env.n_envs=2", "train.n_steps=8", "train.batch_size=16", "critic.width=16"]
@@ -77,13 +83,14 @@ def test_n_step_targets_across_episode_ends(end, rows, rewards, discounts, count
         [paid, first] for paid, first in zip(rewards, [1, 0, 1], strict=True)
     ]
     assert discount.tolist() == discounts
-    assert counts is None or later["features"].flatten().tolist() == counts
+    assert counts is None or buffer.column("features")[later].flatten().tolist() == counts
 
 
 def test_a_running_episode_is_bootstrapped_from_its_newest_row():
-    assert counted(None, 1).sample(8, 3, 0.5, torch.Generator()) is None
-    now, later, reward, discount = counted(None, 2).follow(torch.tensor([0]), 1, 0.5)
-    assert (now["features"].item(), later["features"].item()) == (0, 4)
+    assert not len(counted(None, 1).drawable())
+    buffer = counted(None, 2)
+    _, later, reward, discount = buffer.follow(torch.tensor([0]), 1, 0.5)
+    assert buffer.column("features")[later].item() == 4
     assert (reward[0, 0], discount.item()) == (4, 0.5)
 
 
@@ -94,9 +101,10 @@ def test_a_full_buffer_gives_the_returns_of_its_episodes(seed, n, capacity):
     for t in range(20):
         place = {"place": torch.tensor([[t, env] for env in range(3)])}
         buffer.add(np.arange(3), place, rewards[t], ends[t], ends[t])
-    now, later, reward, discount = buffer.sample(50, n, 0.9, torch.Generator().manual_seed(seed))
-    assert len(buffer) == capacity and now["place"][:, 0].min() >= 20 - math.ceil(capacity / 3)
-    for row, (t, env) in enumerate(now["place"].tolist()):
+    rows, later, reward, discount = buffer.follow(buffer.drawable(), n, 0.9)
+    now, later = buffer.column("place")[rows], buffer.column("place")[later]
+    assert len(buffer) == capacity and now[:, 0].min() >= 20 - math.ceil(capacity / 3)
+    for row, (t, env) in enumerate(now.tolist()):
         total, weight = 0.0, 1.0
         for _ in range(n):
             if weight and (t < 19 or ends[t, env]):
@@ -106,7 +114,7 @@ def test_a_full_buffer_gives_the_returns_of_its_episodes(seed, n, capacity):
                     t + 1,
                 )
         assert (reward[row], discount[row]) == pytest.approx((total, weight), abs=1e-5)
-        assert not weight or later["place"][row].tolist() == [t, env]
+        assert not weight or later[row].tolist() == [t, env]
 
 
 @pytest.mark.parametrize(("kind", "n"), [("diffusion", 3), ("gaussian", 1)])
@@ -130,7 +138,53 @@ def test_the_untrained_policy_is_its_base_and_the_critics_choose(kind, n):
     assert len(set(best.tolist())) == n
 
 
-@pytest.mark.parametrize("extra", [[], ["critic.obs_keys=[state]", "residual.bound=0.1"]])
+def random_residual(n_private=0, depth=2):
+    with seeded_init(0, "test"):
+        policy = ResidualPolicy(random_policy("gaussian"), ResidualShape(1, 8, 6, depth, n_private))
+        for parameter in (*policy.correction.parameters(), *policy.critics.biases):
+            parameter.data.normal_(0, 0.3)
+    policy.bound.fill_(0.4)
+    return policy
+
+
+@pytest.mark.parametrize(("n_private", "depth"), [(0, 2), (3, 1), (3, 3)])
+def test_the_gradients_by_hand_are_autograds(n_private, depth):
+    policy, generator = random_residual(n_private, depth), torch.Generator().manual_seed(0)
+    sizes = 5 + n_private, policy.action_size, 1
+    state, action, target = (torch.randn(16, size, generator=generator) for size in sizes)
+    features, target, layers = state[:, :5], target[:, 0], policy.critics.layers()
+    with torch.no_grad():
+        critic_gradients(layers, torch.cat([state, action], 1), target)
+        second = [(weight[1:], bias[1:]) for weight, bias in layers]
+        actor_gradients(policy, second, features, state, action, anchor=0.7)
+    direction = policy.direction(features, action)
+    value = policy.critics(state, action + 0.4 * direction)[1]
+    losses = {
+        policy.critics: (policy.critics(state, action) - target).square().mean(),
+        policy.correction: 0.7 * direction.square().mean() - value.mean() / value.std().detach(),
+    }
+    for network, loss in losses.items():
+        weights = list(network.parameters())
+        torch.testing.assert_close([x.grad for x in weights], torch.autograd.grad(loss, weights))
+
+
+def test_the_target_is_scaled_reward_and_the_lower_critic():
+    buffer = counted(None, 4)
+    spaces = describe_env(EnvConfig(name="tests.toy_envs:Counter-v0"))
+    policy = ResidualPolicy(build_policy(spaces, Architecture()), ResidualShape(1, 4, 4, 1, 0))
+    policy.critics.weights[-1].data.zero_()
+    policy.critics.biases[-1].data.copy_(torch.tensor([8.0, 4.0]).view(2, 1, 1))
+    private = ObservationEncoder(spaces.select([], ""), 1, EncoderSettings())
+    update = ResidualUpdate(policy, private, buffer, ResidualTrainConfig(gamma=0.5), None)
+    update.reward_scale.usual = 2.0
+    # A tenth of (reward / 2 + 10 for a success), and then 4 after the time limit.
+    wanted = [0.1 * (5 / 2 + 10) + 4 / 4, 0.1 * (2 / 2) + 4 / 2, 0.1 * (5 / 2 + 10) + 4 / 4]
+    assert update.targets(torch.tensor([0, 1, 0])).tolist() == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    "extra", [[], ["critic.obs_keys=[state]", "residual.bound=0.1"], ["env.n_envs=1"]]
+)
 def test_a_resumed_run_is_bit_identical(base, extra):
     shutil.copytree(base, "base")
     keys = [
@@ -151,7 +205,90 @@ def test_a_resumed_run_is_bit_identical(base, extra):
     torch.testing.assert_close(ends[0]["weights"], ends[1]["weights"], atol=0, rtol=0)
     assert ends[0]["weights"]["correction.last.weight"].any()
     assert (whole["env_steps"], whole["final"]) == (parts["env_steps"], parts["final"])
-    assert whole["env_steps"] > 5 * 2 * 8 * 4 and whole["eval_steps"] > 0  # calibration counts
+    assert whole["eval_steps"] > 0
+    if "env.n_envs=1" not in extra:
+        assert whole["env_steps"] > 5 * 2 * 8 * 4  # calibration counts
+
+
+class Robot(Dock):
+    """It keeps a log of what is done to it and to the learner."""
+
+    log: ClassVar[list[str]] = []
+
+    def __init__(self):
+        super().__init__()
+        self.log.append("build")
+
+    def reset(self, **keys):
+        self.log.append("reset")
+        return super().reset()  # and it cannot be seeded
+
+    def step(self, action):
+        self.log.append("step")
+        return super().step(action)
+
+    def close(self):
+        self.log.append("close")
+
+
+@pytest.fixture
+def robot(monkeypatch):
+    record_dock("dock.npz")
+    keys = [*task("Dock", 40), *SMALL, "policy=gaussian", "network.width=8", "train.n_epochs=1"]
+    policytune.run("pretrain", [*keys, "dataset.path=dock.npz", "logdir=base"])
+    monkeypatch.setattr(Robot, "log", [])
+    keys = ["base_policy_path=base", "wandb=null", "n_threads=1", "env.n_envs=1", "task=gym"]
+    keys += [f"env._target_={__name__}.Robot", "env.max_episode_steps=40"]
+    return [*keys, "env.success_key=success", "train.batch_size=16", "logdir=run"]
+
+
+@pytest.mark.parametrize("budgets", [[500], [2400, 3000]])
+def test_one_environment_is_built_once_and_mostly_trains(robot, monkeypatch, budgets):
+    run = ResidualUpdate.run
+    monkeypatch.setattr(
+        ResidualUpdate, "run", lambda *x, **y: Robot.log.append("update") or run(*x, **y)
+    )
+    for count, budget in enumerate(budgets, 1):
+        keys = ["resume=run"] if count > 1 else robot
+        result, log = (
+            policytune.run("residual", [*keys, f"train.max_env_steps={budget}"]),
+            Robot.log,
+        )
+        assert log.count("build") == log.count("close") == count
+        assert log.count("step") == result["env_steps"] + result["eval_steps"]
+        assert 0 < result["eval_steps"] <= log.count("step") / 3
+    assert "update" in log and ("step", "update") not in pairwise(log)  # a reset comes between
+
+
+def test_one_environment_still_has_its_success_key_checked(robot):
+    with pytest.raises(UserError, match="success_key=won was in no info"):
+        policytune.run("residual", [*robot, "env.success_key=won"])
+    assert Robot.log.count("build") == Robot.log.count("close") == 1
+
+
+def test_demonstrations_become_chunks_from_every_step(base):
+    policy = read_policy(base)
+    keys = {name: np.zeros((6, *shape), "f") for name, shape in policy.spaces.obs.items()}
+    actions = np.linspace(-0.5, 0.5, 12, dtype="f").reshape(6, 2)
+    demos = {"states": keys["state"], "actions": actions, "traj_lengths": [6]}
+    np.savez("paid.npz", **demos, rewards=np.arange(6.0))
+    np.savez("unpaid.npz", **demos)
+
+    def filled(path, *extra):
+        keys = [*BRIEF, f"base_policy_path={base}", f"dataset.path={path}", *extra]
+        return residual_agent.TrainResidualAgent(policytune.load_config("residual", keys)).buffer
+
+    # Chunks of 4 begin at steps 0 and 4, at 1 and 5, at 2, and at 3.
+    buffer = filled("paid.npz")
+    assert buffer.column("reward").tolist() == [[paid, 0] for paid in (6, 9, 10, 5, 14, 12)]
+    assert buffer.drawable().tolist() == [0, 2]
+    taken = policy.action_scaler.unscale(buffer.column("action")[2].view(4, 2))
+    np.testing.assert_allclose(taken, actions[1:5], atol=1e-6)
+    buffer = filled("unpaid.npz", "env.end_on_success=true", "env.reward_from_success=true")
+    assert buffer.column("reward").tolist() == [[won, won] for won in (0, 1, 0, 1, 1, 1)]
+    assert len(buffer.drawable()) == 6
+    with pytest.raises(UserError, match=r"unpaid\.npz does not say what .* pays"):
+        filled("unpaid.npz")
 
 
 def test_with_no_gain_the_base_itself_is_returned(base):
@@ -165,14 +302,21 @@ def test_with_no_gain_the_base_itself_is_returned(base):
         policytune.run("finetune", ["base_policy_path=run/checkpoint/last.pt"])
 
 
-def test_the_buffer_holds_no_image():
+def test_images_are_encoded_once_and_not_stored():
     obstacle.record(Path("pixels.npz"), pixels=True, n_episodes=2)
     keys = [*OBSTACLE, *SMALL, "env.name=examples.obstacle:ObstaclePixels-v0", "logdir=base"]
     keys += ["policy=flow", "policy.obs_keys=[image]", "network.width=8", "encoder.features=4"]
     policytune.run("pretrain", [*keys, "dataset.path=pixels.npz", "train.n_epochs=1"])
-    policytune.run(
-        "residual", [*BRIEF, "base_policy_path=base", "train.n_train_itr=1", "logdir=run"]
-    )
+    keys = [*BRIEF, "base_policy_path=base", "train.n_train_itr=1", "logdir=run"]
+    policytune.run("residual", keys)
+    policy, frames = read_actor("run/checkpoint/last.pt"), []
+    policy.base.encoder.cameras[0].register_forward_hook(lambda _, x, y: frames.append(len(y)))
+    images = {"image": torch.randint(256, (3, 1, *policy.spaces.obs["image"]), dtype=torch.uint8)}
+    noise = policy.draw_noise(3, torch.Generator())
+    proposed = policy.choose(images, noise)[1]
+    assert frames == [3]
+    each = torch.stack([policy.base.act(images, noise[:, i]) for i in range(2)])
+    assert (each - proposed).abs().amax((2, 3)).amin(0).max() < 1e-5
     columns = read_checkpoint("run/checkpoint/replay.pt")["columns"]
     assert columns["features"].shape[1] == 4
     assert sum(column[0].numel() for column in columns.values()) == 4 + 2 * 8 + 4

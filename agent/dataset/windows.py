@@ -27,7 +27,6 @@ class Windows:
             if isinstance(values, CachedFrames)
             else torch.from_numpy(values).to(device)
             for name, values in episodes.obs.items()
-            if name in policy.spaces.obs
         }
         self.actions = torch.from_numpy(episodes.actions).to(device)
         self._to_scaled = policy.to_scaled

@@ -65,6 +65,10 @@ class EnvConfig:
         for transform in self.transforms:
             parse_transform(transform)
 
+    def check_target(self, target_success: float | None) -> None:
+        if target_success is not None and self.success_key is None:
+            raise UserError("train.target_success needs a task with success. Set env.success_key.")
+
     def judge(self, reward: Any, terminated: Any, truncated: Any, success: Any) -> tuple[Any, ...]:
         """A step's reward, termination and success under the options. Takes scalars or arrays."""
         if self.end_on_success:

@@ -152,13 +152,17 @@ def describe_env(cfg: EnvConfig) -> Spaces:
     task = repr([spec, *(getattr(cfg, name) for name in TASK_KEYS)])
     if task not in _described:
         with contextlib.closing(make_env(cfg, spec)) as env:
-            keys = KeyMap(cfg.obs_map, env.observation_space, cameras_of(env))
-            if keys.drawn:
-                env.reset(seed=0)
-            spaces = keys.describe(env.action_space)
+            spaces, keys = spaces_of(env, cfg)
             _probe(env, cfg, spec, keys)
         _described[task] = spaces
     return copy.deepcopy(_described[task])
+
+
+def spaces_of(env: gymnasium.Env[Any, Any], cfg: EnvConfig) -> tuple[Spaces, KeyMap]:
+    keys = KeyMap(cfg.obs_map, env.observation_space, cameras_of(env))
+    if keys.drawn:
+        env.reset(seed=0)
+    return keys.describe(env.action_space), keys
 
 
 def _probe(env: gymnasium.Env[Any, Any], cfg: EnvConfig, spec: EnvSpec, keys: KeyMap) -> None:

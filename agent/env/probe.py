@@ -22,20 +22,33 @@ _OPENING_STEPS = 2
 Env = gymnasium.Env[Any, Any]
 
 
+class SuccessKeyCheck(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Refuses a success key that no `info` of the first episode has. It would read as 0%."""
+
+    def __init__(self, env: Env, cfg: EnvConfig) -> None:
+        super().__init__(env)
+        self._cfg, self.seen = cfg, False
+
+    def step(self, action: Any) -> Any:
+        *_, terminated, truncated, info = outcome = self.env.step(action)
+        self.seen = self.seen or self._cfg.success_key in info
+        if (terminated or truncated) and not self.seen:
+            raise UserError(
+                f"env.success_key={self._cfg.success_key} was in no info of a whole episode of "
+                f"{self._cfg.name}, whose last had {list(info)}. Name one of those, use null, or "
+                "have the task report it on failure too."
+            )
+        return outcome
+
+
 def check_success_key(env: Env, cfg: EnvConfig) -> None:
-    """Refuse a success key that no `info` has. It would otherwise read as 0% success."""
+    checked = SuccessKeyCheck(env, cfg)
     env.reset(seed=0)
     env.action_space.seed(0)
     for _ in range(_MOST_STEPS):
-        _, _, terminated, truncated, info = env.step(env.action_space.sample())
-        if cfg.success_key in info:
+        checked.step(env.action_space.sample())
+        if checked.seen:
             return
-        if terminated or truncated:
-            raise UserError(
-                f"env.success_key={cfg.success_key} was in no info of a whole episode of "
-                f"{cfg.name}, whose last had {list(info)}. Name one of those, use null, or have "
-                "the task report it on failure too."
-            )
 
 
 def check_seeding(env: Env, cfg: EnvConfig, keys: KeyMap, another: Callable[[], Any]) -> None:

@@ -85,7 +85,9 @@ class BestPolicy:
             agent.restore(earlier)
             self.enter(agent.play("selection", n_episodes), itr, dict)
 
-    def choose_against_base(self, itr: int, n_episodes: int, n_endings: int) -> bool:
+    def choose_against_base(
+        self, itr: int, n_episodes: int, n_endings: int, most_episodes: int | None = None
+    ) -> bool:
         """Settle best.pt, and return whether it beats the base.
 
         A run that is extended ends again, and each of its `n_endings` needs more evidence.
@@ -94,7 +96,8 @@ class BestPolicy:
         assert base is not None
         # The base may lead by luck too, and then the last policy is the likeliest to be better.
         file, itr = (self.candidate, leader_itr) if leader_itr else (self.last, itr)
-        verdict = self._confirm(file, self.base, itr, n_episodes, LEVEL / n_endings**2)
+        level = LEVEL / n_endings**2
+        verdict = self._confirm(file, self.base, itr, n_episodes, level, most_episodes)
         evidence = verdict.describe(base.successes is not None)
         if verdict.better:
             say(f"The policy of iteration {itr} beats the base: {evidence}.")
@@ -121,12 +124,14 @@ class BestPolicy:
                 say(f"The policy of epoch {leader_itr} beats the last one: {evidence}.")
             self._return(self.candidate if verdict.better else self.last)
 
-    def _confirm(self, new: Path, old: Path, itr: int, n_episodes: int, level: float) -> Verdict:
+    def _confirm(
+        self, new: Path, old: Path, itr: int, n_episodes: int, level: float, most: int | None = None
+    ) -> Verdict:
         """Each iteration has its own episodes, so asking again cannot change the answer."""
         stream = f"confirmation of iteration {itr}"
         candidate, incumbent = partial(self._play, new), partial(self._play, old)
         with self.holding():
-            return confirm(candidate, incumbent, stream, n_episodes, level)
+            return confirm(candidate, incumbent, stream, n_episodes, level, most)
 
     def _play(self, file: Path, stream: str, n_episodes: int) -> Results:
         self._agent.restore(read_checkpoint(file))

@@ -37,20 +37,31 @@ def is_gain(comparison: Comparison, level: float, last_look: bool = False) -> bo
 
 
 def confirm(
-    candidate: Player, incumbent: Player, stream: str, n_episodes: int, level: float = LEVEL
+    candidate: Player,
+    incumbent: Player,
+    stream: str,
+    n_episodes: int,
+    level: float = LEVEL,
+    most_episodes: int | None = None,
 ) -> Verdict:
-    """Play both on `n_episodes`, then on up to 8 times as many in all while it stays unclear."""
+    """Play both on `n_episodes`, then on up to 8 times as many in all while it stays unclear.
+
+    Neither plays more than `most_episodes`.
+    """
+    first = max(n_episodes, _FEWEST_EPISODES)
+    left = min(most_episodes or 8 * first, 8 * first)
     new: list[Results] = []
     old: list[Results] = []
     for stage, (multiple, hopeless) in enumerate(_STAGES):
-        episodes = f"{stream}, stage {stage}", multiple * max(n_episodes, _FEWEST_EPISODES)
+        episodes = f"{stream}, stage {stage}", min(multiple * first, left)
+        left -= episodes[1]
         new.append(candidate(*episodes))
         old.append(incumbent(*episodes))
         comparison = compare(new, old)
-        if is_gain(comparison, level, last_look=stage == len(_STAGES) - 1):
+        if is_gain(comparison, level, last_look=not left):
             return Verdict(True, comparison)
         returns, success, _ = comparison
-        if max(returns.z, success.z) < hopeless or success.p_lower < level:
+        if not left or max(returns.z, success.z) < hopeless or success.p_lower < level:
             break
         if not (returns.z or success.z):  # the two act alike
             break

@@ -52,7 +52,7 @@ class Evaluator:
     ) -> Outcomes:
         """`stream` names the list of episodes. Lists of different names share no seed stream."""
         played = self.run(actor, stream, n_episodes, stepper)
-        if played.lost.mean() > _MOST_LOST and n_episodes < _BATCH and stepper is None:
+        if played.lost.mean() > _MOST_LOST and n_episodes < self._batch and stepper is None:
             played = self.run(actor, stream, _BATCH)  # so few may all be lost by chance
         seeds, returns, steps, _, successes, lost, _ = played
         if lost.any():

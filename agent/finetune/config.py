@@ -174,8 +174,7 @@ class PPOConfig(TrainConfig):
                 "policy.clip_range_base would do nothing with objective.clip=false. "
                 "Set it to null, or use objective=clip_kl."
             )
-        if self.train.target_success is not None and self.env.success_key is None:
-            raise UserError("train.target_success needs a task with success. Set env.success_key.")
+        self.env.check_target(self.train.target_success)
         if self.train.use_bc_loss and not self.finetunes:
             raise UserError(
                 "train.use_bc_loss holds a policy near its base, and this run has none. "

@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 
 from ...model.critic import Critic
 from ...model.policy.base import Policy
-from ...util.console import say
 from ...util.errors import UserError
 from ...util.optimizer import AdamW, Moments, forget_momentum
 from ...util.reward_scaling import RunningRewardScaler
@@ -307,8 +306,4 @@ class PPOLearner(TrainAgent):
     def finish(self) -> dict[str, Any]:
         final = self.final_score()
         self.tuner.symptoms.see_end(self.has_learned, self.cfg.n_training_envs)
-        result = self.outcome_against_base(final)
-        say(f"Trained for {self.env_steps:,} steps in {self.train_seconds:,.0f} s.")
-        say(f"Learning curve: {self.folder.path / 'curve.png'}")
-        self.suggest_next("eval", f"seed={self.cfg.seed + 1}", checkpoint=self.folder.path)
-        return result | self.tuner.summary()
+        return self.sum_up(final) | self.tuner.summary()

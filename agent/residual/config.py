@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ...util.errors import UserError
 from ...util.schema import AUTO, key, section
+from ..dataset.config import DatasetConfig
 from ..run.config import PolicyJobConfig
 from ..run.default_limits import check_has_end
 
@@ -38,18 +39,20 @@ class ResidualTrainConfig:
     val_freq: int | None = key(
         None, "Iterations between evaluations; null: so that they take a third of the steps.", low=1
     )
-    val_episodes: int = key(32, "Episodes that choose `best.pt`, and that calibrate.", low=1)
+    val_episodes: int = key(
+        AUTO, "Episodes that choose `best.pt`, and that calibrate.", low=1, auto=True
+    )
     guard: bool = key(True, "Go back to the best policy, with a lower bound, when the score falls.")
     save_model_freq: int = key(20, "Iterations between saves of `last.pt`.", low=1)
 
-    n_steps: int = key(16, "Chunks per environment in an iteration.", low=1)
+    n_steps: int = key(16, "Chunks per environment in an iteration, if there are several.", low=1)
     updates_per_chunk: float = key(1.0, "Critic updates for each new chunk.", above=0)
     buffer_size: int = key(200_000, "Chunks that the replay buffer holds.", low=1000)
     batch_size: int = key(256, "Chunks per update.", low=2)
     gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1, auto=True)
     return_steps: int = key(3, "Chunks of reward in a target, before it bootstraps.", low=1)
     anchor: float = key(1.0, "Weight of the loss that holds the correction near 0.", low=0)
-    noise: float = key(0.2, "Exploration noise, as a share of the bound. It falls.", low=0)
+    noise_std: float = key(AUTO, "Exploration noise on scaled actions. It falls.", low=0, auto=True)
     actor_lr: float = key(3e-4, "The correction's learning rate.", above=0)
     critic_lr: float = key(6e-4, "The critics' learning rate.", above=0)
 
@@ -62,6 +65,7 @@ class ResidualConfig(PolicyJobConfig):
     fixed_on_resume = ("train.val_episodes", "train.buffer_size")
 
     base_policy_path: str | None = key(None, "The checkpoint or run folder to improve.")
+    dataset: DatasetConfig = section(DatasetConfig)
     residual: CorrectionConfig = section(CorrectionConfig)
     critic: CriticsConfig = section(CriticsConfig)
     train: ResidualTrainConfig = section(ResidualTrainConfig)
@@ -70,5 +74,9 @@ class ResidualConfig(PolicyJobConfig):
         super().check_combination()
         if self.policy.discrete:
             raise UserError("residual corrects continuous actions. Use --config-name=finetune.")
-        if self.train.target_success is not None and self.env.success_key is None:
-            raise UserError("train.target_success needs a task with success. Set env.success_key.")
+        self.env.check_target(self.train.target_success)
+        if self.env.n_envs == 1 and self.n_videos:
+            raise UserError(
+                "With env.n_envs=1 no second environment is made to film in. Leave n_videos out, "
+                "and give it to --config-name=eval afterwards."
+            )

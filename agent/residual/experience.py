@@ -7,44 +7,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...model.actor import Actor
 from ...model.network.encoder import ObservationEncoder, Observations
 from ...model.residual import ResidualPolicy
 from ..env.base import Arrays, Chunk, VectorEnv
 from ..eval.evaluate import Stepper
+from ..rollout.actors import WithPolicy
+from ..rollout.collector import as_tensors
 from ..rollout.replay import ReplayBuffer
 from ..rollout.rollout import Rollout
 
-_CALIBRATION_STREAMS = 2**30  # their numbers start here, apart from the training environments'
+_OTHER_STREAMS = 2**30  # where those of calibration and demonstrations are numbered from
 
 
-class Noisy(Actor):
+class Noisy(WithPolicy):
     """The policy, with Gaussian noise of `std` on each scaled action that it executes."""
 
-    def __init__(self, policy: ResidualPolicy, n_proposals: int, std: float) -> None:
-        self.policy, self.std, self.spaces = policy, std, policy.spaces
-        self.cond_steps, self.act_steps = policy.cond_steps, policy.act_steps
-        self._proposals = (n_proposals, *policy.base.noise_shape)
-        self.noise_shape = (math.prod(self._proposals) + policy.action_size,)
+    last_record: dict[str, Tensor]
 
-    @property
-    def device(self) -> torch.device:
-        return self.policy.device
+    def __init__(self, residual: ResidualPolicy, n_proposals: int, std: float) -> None:
+        super().__init__(residual.base)
+        self._residual, self.std = residual, std
+        self._proposals = (n_proposals, *residual.base.noise_shape)
+        self.noise_shape = (math.prod(self._proposals) + residual.action_size,)
 
     def plan(self, obs: Observations, noise: Tensor) -> Tensor:
         return self.plan_and_record(obs, noise)[0]
 
     def plan_and_record(self, obs: Observations, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        policy, size = self.policy, self.policy.action_size
+        policy, size = self._residual, self._residual.action_size
         features, *chunks = policy.choose(obs, noise[:, :-size].unflatten(1, self._proposals))
         proposal, action = (chunk[:, : self.act_steps] for chunk in chunks)
         action = action + self.std * noise[:, -size:].reshape(action.shape)
-        record = {
+        self.last_record = {
             "features": features,
             "proposal": proposal.flatten(1),
             "action": action.flatten(1),
         }
-        return policy.base.to_raw(action, obs), record
+        return policy.base.to_raw(action, obs), self.last_record
 
 
 class Experience:
@@ -72,25 +71,30 @@ class Experience:
             outcome = rollout.reward[t], rollout.first_success[t], rollout.terminated[t]
             self._add(envs, now, *outcome, timed_out[t], invalid, final)
 
-    def stepper(self, envs: VectorEnv, count: Callable[[int], None]) -> Stepper:
-        """For an evaluation whose episodes feed the buffer. `count` is told of their steps."""
+    def add_episode(self, rows: dict[str, Tensor], reward: np.ndarray, succeeded: bool) -> None:
+        """n chunks in turn. Unless success ends it, the last is only bootstrapped from."""
+        last = np.arange(len(reward)) == len(reward) - 1
+        rewards = np.stack([reward, last & succeeded], 1)
+        self._buffer.add(
+            np.full(len(reward), _OTHER_STREAMS), rows, rewards, last & succeeded, last
+        )
+
+    def stepper(self, envs: VectorEnv, actor: Noisy, count: Callable[[int], None]) -> Stepper:
+        """For an evaluation of `actor` that feeds the buffer. `count` is told of its steps."""
         succeeded: set[int] = set()
 
         def step(ids: np.ndarray, episodes: np.ndarray, obs: Arrays, actions: np.ndarray) -> Chunk:
-            seen = self._tensors(obs)
-            # Any proposal serves, since the critics see only the action that was taken.
-            rows = self._proposed(seen)
-            taken = torch.from_numpy(actions).to(self._policy.device)
-            rows["action"] = self._policy.base.to_scaled(taken, seen).flatten(1)
+            device = self._policy.device
+            rows = self._rows(as_tensors(obs, device), actor.last_record)
             chunk = envs.step(ids, actions)
             count(int(chunk.steps.sum()))
             first = chunk.success & ~np.isin(episodes, list(succeeded))
             succeeded.update(episodes[chunk.success].tolist())
             invalid = chunk.invalid()
             timed_out = chunk.truncated & ~chunk.terminated & ~invalid
-            final = self._tensors({name: x[timed_out] for name, x in chunk.obs.items()})
+            final = as_tensors({name: x[timed_out] for name, x in chunk.obs.items()}, device)
             outcome = chunk.reward, first, chunk.terminated
-            self._add(_CALIBRATION_STREAMS + ids, rows, *outcome, timed_out, invalid, final)
+            self._add(_OTHER_STREAMS + ids, rows, *outcome, timed_out, invalid, final)
             return chunk
 
         return step
@@ -112,11 +116,12 @@ class Experience:
         if n := int(timed_out.sum()):
             no = np.zeros(n, bool)
             self._buffer.add(
-                streams[timed_out], self._proposed(final_obs), np.zeros((n, 2)), no, ~no
+                streams[timed_out], self.proposed(final_obs), np.zeros((n, 2)), no, ~no
             )
 
     @torch.no_grad()
-    def _proposed(self, obs: Observations) -> dict[str, Tensor]:
+    def proposed(self, obs: Observations) -> dict[str, Tensor]:
+        """Rows in which the policy acts on `obs` [n, To, ...], with no added noise."""
         noise = self._proposer.draw_noise(len(next(iter(obs.values()))), self._generator)
         return self._rows(obs, self._proposer.plan_and_record(obs, noise)[1])
 
@@ -125,6 +130,3 @@ class Experience:
             **recorded,
             **({"private": self._private.state(obs)} if self._private.state_keys else {}),
         }
-
-    def _tensors(self, obs: Arrays) -> Observations:
-        return {name: torch.from_numpy(x).to(self._policy.device) for name, x in obs.items()}

@@ -1,48 +1,55 @@
 """The residual job: learn a bounded correction of a frozen base, from a replay buffer."""
 
+import json
 import math
 import time
-from dataclasses import asdict, dataclass, replace
+from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ...model.actor import Actor
 from ...model.critic import private_spaces
 from ...model.network.encoder import ObservationEncoder
 from ...model.network.settings import EncoderSettings
 from ...model.residual import ResidualPolicy, ResidualShape
+from ...model.spaces import Spaces
 from ...util.checkpoint import read_checkpoint, write_checkpoint
-from ...util.console import say, warn
+from ...util.console import warn
 from ...util.scheduler import interpolate
 from ...util.schema import AUTO, flatten
 from ...util.seeding import RandomState, generator, seeded_init
 from ...util.state import Parts, PlainState, load_parts, save_parts
 from ...util.stopwatch import Stopwatch
+from ..env.lone import LoneEnv
 from ..env.make import describe_env, time_limit
 from ..eval.calibration import LEVELS, Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
+from ..eval.score import Score
 from ..loop import Metrics
 from ..policies.deploy import uses_noise
 from ..policies.policy_file import pack_residual, read_policy_for_task
-from ..rollout.replay import ReplayBuffer, Replayed
+from ..rollout.replay import ReplayBuffer
+from ..rollout.rollout import Rollout
 from ..rollout.tally import EpisodeTally
 from ..train_agent import TrainAgent
+from .allowance import Allowance
 from .config import ResidualConfig
+from .demonstrations import add_demonstrations, read_demonstrations
 from .experience import Experience, Noisy
+from .settle import bound_for, noise_for, settle
 from .update import ResidualUpdate
 
-_BOUND_PER_NOISE, _HIGHEST_BOUND = 6.0, 0.6  # the first multiplies the noise that the base bears
 _CALIBRATION_SHARE = 0.25  # of a budget of steps or seconds: no further level starts after it
 _FEWEST_WARM_UP_UPDATES, _RAMP_UPDATES = 500, 4000
+_KEPT_EPISODES = 4  # of the allowance: the least that a confirmation and a report take
 _FINAL_NOISE = 0.3  # as a share of the first
-_SUCCESS_BONUS = 10.0  # in units of a chunk's usual reward
-_LARGEST_REWARD = 100.0  # likewise
-_REWARD_UNIT = 0.1  # what such a unit is to the critics, whose outputs start near 0
-_BLOCK = 64  # updates whose batches are drawn at once
+# Training steps for each step of an evaluation, before the next. With one environment, most of
+# the allowance is kept for the confirmation and the report.
+_BETWEEN_EVALUATIONS, _BETWEEN_COSTLY_EVALUATIONS = 2, 8
 
 
 @dataclass
@@ -50,14 +57,18 @@ class _Tuning(PlainState):
     """What the run has found out for itself."""
 
     bound: float = 0.0
-    reward_scale: float = 0.0  # 0 until the critics first learn
+    noise_std: float = 0.0
+    poor_return: float = 0.0  # stands in for that of random actions, where those are not safe
     updates: int = 0  # since the actor began to learn
     evaluation_steps: int = 0  # that the last evaluation took
     evaluated_at: int = 0  # the training steps by then
 
 
 class TrainResidualAgent(TrainAgent):
-    """`policy` is the frozen base, and `residual` acts around it."""
+    """`policy` is the frozen base, and `residual` acts around it.
+
+    With `env.n_envs=1` there is one instance of the task, `lone`, and an iteration is an episode.
+    """
 
     cfg: ResidualConfig
     label = "residual"
@@ -65,11 +76,23 @@ class TrainResidualAgent(TrainAgent):
 
     def __init__(self, cfg: ResidualConfig) -> None:
         super().__init__(cfg)
-        task, train = describe_env(cfg.env), cfg.train
-        self.has_learned, self.guarded = False, train.guard
-        resumes = cfg.resume and self.folder.last.exists()
-        path = self.best_policy.base if resumes else cfg.base_policy_path
-        self.policy = base = read_policy_for_task(str(path), cfg, task)
+        self.has_learned, self.guarded, self._improved = False, cfg.train.guard, False
+        self.tally = EpisodeTally(None, cfg.env.success_key is not None)
+        self._tuning, self._allowance = _Tuning(), Allowance(time_limit(cfg.env))
+        self._replay_file = self.folder.last.with_name("replay.pt")
+        self._lent_out = False  # whether the lone environment has left the collector's episode
+        with self.resources:  # which stay open only if nothing is refused
+            if cfg.env.n_envs == 1:
+                self.lone = self.resources.enter_context(closing(LoneEnv(cfg.env)))
+                self.reports_base_first = False
+            self._build(self.lone.spaces if self.lone else describe_env(cfg.env))
+            self.resources = self.resources.pop_all()
+
+    def _build(self, task: Spaces) -> None:
+        resumes = self.cfg.resume and self.folder.last.exists()
+        path = self.best_policy.base if resumes else self.cfg.base_policy_path
+        self.policy = base = read_policy_for_task(str(path), self.cfg, task)
+        self.cfg = cfg = settle(self.cfg, base.act_steps)
         spaces = private_spaces(task, cfg.critic.obs_keys)
         self.private = ObservationEncoder(spaces, base.cond_steps, EncoderSettings())
         # Critics that need the simulator's state cannot choose on a robot.
@@ -80,18 +103,15 @@ class TrainResidualAgent(TrainAgent):
             self.residual = ResidualPolicy(base, shape)
         self.place(self.residual)
         self.place(self.private)
-        if train.gamma == AUTO:
-            chunks = (time_limit(cfg.env) or math.inf) / base.act_steps
-            gamma = round(1 - 1 / min(max(2 * chunks / 3, 20), 50), 3)
-            self.cfg = replace(self.cfg, train=replace(train, gamma=gamma))
         self.generator = generator(cfg.seed, "update", self.device)
-        self.buffer = ReplayBuffer(train.buffer_size, self.device)
-        self.experience = Experience(self.residual, self.private, self.buffer, self.generator)
-        self.update = ResidualUpdate(self.residual, train, self.generator)
+        self.buffer = ReplayBuffer(cfg.train.buffer_size, self.device)
+        learning = self.residual, self.private, self.buffer
+        self.experience = Experience(*learning, self.generator)
+        self.update = ResidualUpdate(*learning, cfg.train, self.generator)
         self.explorer = Noisy(self.residual, shape.n_proposals, 0.0)
-        self.tally = EpisodeTally(None, cfg.env.success_key is not None)
-        self._tuning = _Tuning()
-        self._replay_file = self.folder.last.with_name("replay.pt")
+        if cfg.dataset.path and not resumes:
+            demonstrations = read_demonstrations(cfg, self.view.keys, task)
+            add_demonstrations(demonstrations, cfg, base, self.experience)
 
     def start(self) -> None:
         super().start()
@@ -103,17 +123,23 @@ class TrainResidualAgent(TrainAgent):
     def evaluated_actor(self) -> Actor:
         return self.residual if self.residual.bound else self.policy
 
-    def calibrate(self, base: Results, seconds: float) -> bool:
-        """Find the bound. The episodes that it takes are the warm-up, and feed the buffer."""
-        asked, train, began = self.cfg.residual.bound, self.cfg.train, time.perf_counter()
+    def _play_for_buffer(self, noise_std: float) -> Results:
+        """The base on the selection episodes. Their steps count as training."""
 
         def count(steps: int) -> None:
             self.env_steps += steps
 
-        def play_at(level: float) -> Results:
-            stepper = self.experience.stepper(self.evaluator.envs, count)
-            actor = Noisy(self.residual, 1, level)
-            return self.evaluator.play(actor, "selection", len(base.returns), stepper).results()
+        actor, n_episodes = Noisy(self.residual, 1, noise_std), self.cfg.train.val_episodes
+        stepper = self.experience.stepper(self.evaluator.envs, actor, count)
+        outcomes = self.evaluator.play(actor, "selection", n_episodes, stepper)
+        self._allowance.longest = max(self._allowance.longest, int(outcomes.steps.max()))
+        return outcomes.results()
+
+    def calibrate(self, base: Results, seconds: float) -> bool:
+        """Find the bound. The episodes that it takes are the warm-up, and feed the buffer."""
+        asked, train, tuning = self.cfg.residual.bound, self.cfg.train, self._tuning
+        began, level, returns = time.perf_counter(), None, base.returns
+        tuning.poor_return = float(returns.min() - abs(returns.mean()) * (np.ptp(returns) > 0))
 
         def has_budget() -> bool:
             steps = self.env_steps / (train.max_env_steps or math.inf)
@@ -121,78 +147,79 @@ class TrainResidualAgent(TrainAgent):
             return max(steps, clock) < _CALIBRATION_SHARE
 
         if asked == AUTO:
-            calibrator = Calibrator(base, lambda: self.random_return(len(base.returns)))
-            found = calibrator.search(list(LEVELS), play_at, has_budget)
-            self._tuning.bound = min(round(_BOUND_PER_NOISE * found.chosen, 6), _HIGHEST_BOUND)
-            calibrator.explain(found, f"residual.bound={self._tuning.bound:g}, from a noise of ")
-        else:
-            self._tuning.bound = asked
-            play_at(asked * train.noise)
+            calibrator = Calibrator(base, lambda: self.random_return(len(returns)))
+            found = calibrator.search(list(LEVELS), self._play_for_buffer, has_budget)
+            level, asked = found.chosen, bound_for(found.chosen)
+            calibrator.explain(found, f"residual.bound={asked:g}, from a noise of ")
+        tuning.bound, tuning.noise_std = asked, noise_for(level, asked)
+        if level is None:
+            self._play_for_buffer(self._noise_std)
         return True
+
+    @property
+    def _noise_std(self) -> float:
+        asked = self.cfg.train.noise_std
+        return self._tuning.noise_std if asked == AUTO else asked
+
+    def random_return(self, n_episodes: int) -> float:
+        return self._tuning.poor_return if self.lone else super().random_return(n_episodes)
 
     def run_iteration(self) -> Metrics:
         train, tuning, watch = self.cfg.train, self._tuning, Stopwatch()
-        bound = tuning.bound * (self.guard.caution if self.guarded else 1.0)
-        self.explorer.std = bound * train.noise * interpolate(1, _FINAL_NOISE, self.progress())
-        rollout = self.collector.collect(train.n_steps, watch)
-        self.env_steps += rollout.env_steps
-        self.tally.add(rollout)
-        self.experience.add_rollout(rollout)
-        if not tuning.reward_scale:
-            self._warm_up()
-        n_updates = math.ceil(train.updates_per_chunk * rollout.reward.size)
+        caution = self.guard.caution if self.guarded else 1.0
+        fall = interpolate(1, _FINAL_NOISE, self.progress())
+        self.explorer.std = caution * fall * self._noise_std
+        rollouts = self._play_episode(watch) if self.lone else [self._collect(train.n_steps, watch)]
+        for rollout in rollouts:
+            self.tally.add(rollout)
+            self.experience.add_rollout(rollout)
+        if not self.update.reward_scale.usual:  # the critics first learn the base's values
+            self.update.fit_scales()
+            self.update.run(max(_FEWEST_WARM_UP_UPDATES, len(self.buffer) // 2), with_actor=False)
+        n_updates = math.ceil(train.updates_per_chunk * sum(x.reward.size for x in rollouts))
         tuning.updates, self.has_learned = tuning.updates + n_updates, True
         # Young critics are not trusted with the whole bound.
-        self.residual.bound.fill_(bound * min(1.0, tuning.updates / _RAMP_UPDATES))
-        metrics = self._learn(n_updates, with_actor=True)
+        self.residual.bound.fill_(caution * tuning.bound * min(1.0, tuning.updates / _RAMP_UPDATES))
+        metrics = self.update.run(n_updates, with_actor=True)
         watch.lap("update")
+        self.can_score = not self.lone or self._affordable() >= train.val_episodes + _KEPT_EPISODES
         sizes = {"bound": self.residual.bound.item(), "buffer_chunks": len(self.buffer)}
         return {**metrics, **self.tally.report(), **sizes, **watch.metrics()}
 
-    def _warm_up(self) -> None:
-        """Fix the scales by what the base has seen, and let the critics learn its values."""
-        sizes = self.buffer.column("reward")[:, 0].abs()
-        paid = sizes[sizes > 0]
-        usual = sizes.clamp(max=_LARGEST_REWARD * paid.median()) if len(paid) else sizes
-        self._tuning.reward_scale = usual.square().mean().sqrt().item() or 1.0
-        if self.private.state_keys:
-            self.private.scaler.observe(self.buffer.column("private")[:, -1])
-        self._learn(max(_FEWEST_WARM_UP_UPDATES, len(self.buffer) // 2), with_actor=False)
+    def _collect(self, n_steps: int, watch: Stopwatch) -> Rollout:
+        rollout = self.collector.collect(n_steps, watch)
+        self.env_steps += rollout.env_steps
+        return rollout
 
-    def _learn(self, n_updates: int, with_actor: bool) -> Metrics:
-        train, blocks = self.cfg.train, []
-        for done in range(0, n_updates, _BLOCK):
-            size = min(_BLOCK, n_updates - done) * train.batch_size
-            block = self.buffer.sample(size, train.return_steps, train.gamma, self.generator)
-            if block is not None:
-                blocks.append(self.update.run(self._scaled(block), with_actor))
-        if not blocks:
-            return {}
-        means = {name: float(np.mean([each[name] for each in blocks])) for name in blocks[0]}
-        return {**means, "skipped_steps": sum(each["skipped_steps"] for each in blocks)}
+    def _play_episode(self, watch: Stopwatch) -> list[Rollout]:
+        """To its end, with no update in between, so that acting keeps its pace."""
+        if self._lent_out:
+            self.collector.begin_again()
+        self._lent_out, before = False, self.env_steps
+        rollouts = [self._collect(1, watch)]
+        while not rollouts[-1].ended.all():
+            rollouts.append(self._collect(1, watch))
+        self._allowance.longest = max(self._allowance.longest, self.env_steps - before)
+        return rollouts
 
-    def _scaled(self, block: Replayed) -> Replayed:
-        for rows in (block.now, block.later):
-            private = [self.private.scaler(rows["private"]).flatten(1)] if "private" in rows else []
-            rows["state"] = torch.cat([rows["features"], *private], 1)
-        paid, successes = block.reward.unbind(1)
-        limit = _LARGEST_REWARD * self.cfg.train.return_steps
-        reward = (paid / self._tuning.reward_scale).clamp(
-            -limit, limit
-        ) + _SUCCESS_BONUS * successes
-        return block._replace(reward=_REWARD_UNIT * reward)
+    def _affordable(self) -> int:
+        return self._allowance.episodes(self.env_steps, self.eval_steps)
 
     def play(self, stream: str, n_episodes: int, actor: Actor | None = None) -> Results:
-        before = self.eval_steps
-        results = super().play(stream, n_episodes, actor)
+        self._lent_out, before = True, self.env_steps + self.eval_steps
+        if self.lone and not self.itr:  # too costly to be only looked at
+            results = self._play_for_buffer(0.0)
+        else:
+            results = super().play(stream, n_episodes, actor)
         if stream == "selection" and actor is None:
-            self._tuning.evaluation_steps = self.eval_steps - before
+            self._tuning.evaluation_steps = self.env_steps + self.eval_steps - before
             self._tuning.evaluated_at = self.env_steps
         return results
 
     def is_due(self) -> tuple[bool, bool]:
         train, tuning = self.cfg.train, self._tuning
-        earned = self.env_steps - tuning.evaluated_at >= 2 * tuning.evaluation_steps
+        between = _BETWEEN_COSTLY_EVALUATIONS if self.lone else _BETWEEN_EVALUATIONS
+        earned = self.env_steps - tuning.evaluated_at >= between * tuning.evaluation_steps
         evaluates = self.itr % train.val_freq == 0 if train.val_freq else earned
         return evaluates, self.itr % train.save_model_freq == 0
 
@@ -205,14 +232,15 @@ class TrainResidualAgent(TrainAgent):
         self.residual.load_own_weights(content["residual"]["weights"])
 
     def rollback_state(self) -> dict[str, Any]:
-        return {**save_parts(self.update.stateful_parts()), "tuning": self._tuning.state_dict()}
+        return {**save_parts(self.update.stateful_parts()), "updates": self._tuning.updates}
 
     def roll_back(self, state: dict[str, Any], fall: Fall) -> None:
         """The buffer keeps what the fall has shown."""
         if state:
             load_parts(self.update.stateful_parts(), state)
-        earlier = _Tuning(**state.get("tuning", {}))
-        self._tuning.updates, self._tuning.reward_scale = earlier.updates, earlier.reward_scale
+        else:
+            self.update.reward_scale.usual = 0.0  # so that the critics warm up again
+        self._tuning.updates = state.get("updates", 0)
         warn(
             f"At iteration {self.itr} the {fall.text}. The guard went back to the best policy so "
             f"far, and the bound is now {self._tuning.bound * self.guard.caution:.2g}."
@@ -223,6 +251,7 @@ class TrainResidualAgent(TrainAgent):
             **super().stateful_parts(),
             **self.update.stateful_parts(),
             "tuning": self._tuning,
+            "allowance": self._allowance,
             "private": self.private,
             "buffer": self.buffer,
             "collector": self.collector,
@@ -237,16 +266,35 @@ class TrainResidualAgent(TrainAgent):
         super().load_state_dict(state)
         self.buffer.close_streams(self.collector.restarted)
         self.eval_steps, self.has_learned = state["eval_steps"], True
+        if self.folder.result.exists():  # it also counts what was played after the last save
+            self.eval_steps = json.loads(self.folder.result.read_text())["eval_steps"]
+
+    def most_confirming_episodes(self) -> int | None:
+        """A third of the allowance for each policy, and a third for the report."""
+        return max(1, self._affordable() // 3) if self.lone else None
+
+    def choose_best(self) -> bool:
+        self._improved = bool(super().choose_best())
+        return self._improved
+
+    def _reported_scores(self) -> Score:
+        """The final one. With one environment, the base's too comes from what is left."""
+        if not self.lone:
+            return self.final_score()
+        n_episodes = min(max(1, self._affordable() // (1 + self._improved)), self.cfg.n_episodes)
+        with self.best_policy.holding(self.best_policy.base):
+            self.base_score = self.score("report", n_episodes)
+        return self.final_score(n_episodes) if self._improved else self.base_score
 
     def finish(self) -> dict[str, Any]:
-        result = self.outcome_against_base(self.final_score())
-        say(
-            f"Trained for {self.env_steps:,} steps in {self.train_seconds:,.0f} s. "
-            f"Evaluation took {self.eval_steps:,} more."
-        )
-        say(f"Learning curve: {self.folder.path / 'curve.png'}")
-        self.suggest_next("eval", f"seed={self.cfg.seed + 1}", checkpoint=self.folder.path)
-        chosen = {"residual.bound": self._tuning.bound, "train.gamma": self.cfg.train.gamma}
+        final = self._reported_scores()
+        result = self.sum_up(final, f" Evaluation took {self.eval_steps:,} more.")
+        chosen = {
+            "residual.bound": self._tuning.bound,
+            "train.noise_std": self._tuning.noise_std,
+            "train.gamma": self.cfg.train.gamma,
+            "train.val_episodes": self.cfg.train.val_episodes,
+        }
         asked = dict(flatten(asdict(self.asked)))
         auto = {name: value for name, value in chosen.items() if asked[name] == AUTO}
         return {

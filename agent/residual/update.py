@@ -1,89 +1,137 @@
-"""The off-policy update: TD3 (Fujimoto et al. 2018) on n-step returns, with an anchored actor."""
+"""The off-policy update: TD3 (Fujimoto et al. 2018) on n-step returns, with an anchored actor.
+
+Shapes: B rows, F features, S numbers of state, and D numbers in an executed chunk.
+"""
 
 import copy
+import math
 from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
+from ...model.network.encoder import ObservationEncoder
 from ...model.residual import ResidualPolicy
 from ...util.optimizer import AdamW, Moments, step_if_finite
-from ...util.state import Parts
-from ..rollout.replay import Replayed
+from ...util.state import Parts, PlainState
+from ..rollout.replay import ReplayBuffer
 from .config import ResidualTrainConfig
+from .gradients import actor_gradients, critic_gradients
 
-_TARGET_RATE = 0.01
-_SMOOTHING = 0.1  # noise on the target's action, as a share of the bound
+_TARGET_RATE = 0.01  # for each update
 _ACTOR_EVERY = 2  # critic updates
+# Updates whose targets are worked out together, so that a row that is drawn twice is valued once.
+_BLOCK = 128
+_ROWS_AT_ONCE = 1024  # few enough to stay in the CPU's cache
+_SUCCESS_BONUS = 10.0  # in units of a chunk's usual reward
+_LARGEST_REWARD = 100.0  # likewise
+_REWARD_UNIT = 0.1  # what such a unit is to the critics, whose outputs start near 0
+
+
+@dataclass
+class _RewardScale(PlainState):
+    usual: float = 0.0  # a chunk's reward; 0 until it is measured
 
 
 class ResidualUpdate:
+    """`private` scales the state that only the critics see."""
+
     def __init__(
-        self, policy: ResidualPolicy, cfg: ResidualTrainConfig, generator: torch.Generator
+        self,
+        policy: ResidualPolicy,
+        private: ObservationEncoder,
+        buffer: ReplayBuffer,
+        cfg: ResidualTrainConfig,
+        generator: torch.Generator,
     ) -> None:
-        self._policy, self._cfg, self._generator = policy, cfg, generator
+        self._policy, self._private, self._buffer = policy, private, buffer
+        self._cfg, self._generator, self.reward_scale = cfg, generator, _RewardScale()
         self._target = copy.deepcopy(policy.critics).requires_grad_(False)
-        self._actor_weights: list[Tensor] = list(policy.correction.parameters())
-        self._pairs: list[list[Tensor]] = [
-            list(x.parameters()) for x in (self._target, policy.critics)
-        ]
-        self._actor_optimizer = AdamW(self._actor_weights, cfg.actor_lr, 0.0)
+        self._actor_optimizer = AdamW(policy.correction.parameters(), cfg.actor_lr, 0.0)
         self._critic_optimizer = AdamW(policy.critics.parameters(), cfg.critic_lr, 0.0)
 
     def stateful_parts(self) -> Parts:
         return {
+            "reward_scale": self.reward_scale,
             "target_critics": self._target,
             "actor_optimizer": Moments(self._actor_optimizer),
             "critic_optimizer": Moments(self._critic_optimizer),
         }
 
-    def run(self, block: Replayed, with_actor: bool) -> dict[str, float]:
-        """One update for each `batch_size` rows of `block`, whose rewards are scaled.
+    def fit_scales(self) -> None:
+        """From the buffer. The base's own scales fit its demonstrations, which it soon leaves."""
+        buffer, known = self._buffer, self._buffer.drawable()
+        sizes = buffer.column("reward")[:, 0].abs()
+        paid = sizes[sizes > 0]
+        usual = sizes.clamp(max=_LARGEST_REWARD * paid.median()) if len(paid) else sizes
+        self.reward_scale.usual = usual.square().mean().sqrt().item() or 1.0
+        if len(known):
+            self._policy.scaler.observe(buffer.column("features")[known])
+        if len(known) and self._private.state_keys:
+            self._private.scaler.observe(buffer.column("private")[known, -1])
 
-        Its rows hold `features` [B, F], `state` (those, then the critics' own), and the
-        `proposal` and the executed `action` [B, D].
-        """
-        size, losses = self._cfg.batch_size, defaultdict(list)
-        now, later, skipped = block.now, block.later, 0
-        for count, start in enumerate(range(0, len(block.reward), size)):
-            rows = slice(start, start + size)
-            with torch.no_grad():
-                value = self._value(
-                    *(later[name][rows] for name in ("features", "state", "proposal"))
-                )
-                target = block.reward[rows] + block.discount[rows] * value
-            values = self._policy.critics(now["state"][rows], now["action"][rows])
-            loss = (values - target).square().mean()
-            self._critic_optimizer.zero_grad()
-            loss.backward()
+    @torch.no_grad()
+    def run(self, n_updates: int, with_actor: bool) -> dict[str, float]:
+        drawable, logged = self._buffer.drawable(), defaultdict(list)
+        if not len(drawable):
+            return {}
+        n_blocks = math.ceil(n_updates / _BLOCK)
+        for block in range(n_blocks):
+            count = (n_updates + block) // n_blocks
+            shape, device = (count * self._cfg.batch_size,), drawable.device
+            lots = torch.randint(len(drawable), shape, generator=self._generator, device=device)
+            for name, value in self._run_block(drawable[lots], with_actor).items():
+                logged[name].append(value)
+        skipped = sum(logged.pop("skipped_steps"))
+        return {**{name: fmean(each) for name, each in logged.items()}, "skipped_steps": skipped}
+
+    def targets(self, rows: Tensor) -> Tensor:
+        """[B]: n chunks of scaled reward, plus the lower target critic's value of what follows."""
+        cfg, policy, values = self._cfg, self._policy, []
+        _, later, reward, discount = self._buffer.follow(rows, cfg.return_steps, cfg.gamma)
+        distinct, places = later.unique(return_inverse=True)
+        for part in distinct.split(_ROWS_AT_ONCE):
+            (features, state), proposal = self._states(part), self._take("proposal", part)
+            action = proposal.addcmul(policy.bound, policy.direction(features, proposal))
+            values.append(self._target(state, action).amin(0))
+        paid, successes = reward.unbind(1)
+        limit = _LARGEST_REWARD * cfg.return_steps
+        scaled = (paid / self.reward_scale.usual).clamp(-limit, limit) + _SUCCESS_BONUS * successes
+        return _REWARD_UNIT * scaled + discount * torch.cat(values)[places]
+
+    def _run_block(self, rows: Tensor, with_actor: bool) -> dict[str, float]:
+        """One update for each `batch_size` of the `rows` [B]."""
+        policy, size, skipped = self._policy, self._cfg.batch_size, 0
+        critics, errors, direction = policy.critics.layers(), [], None
+        # The correction follows each critic in turn, at half the cost of following their mean.
+        singly = [[(w[i, None], b[i, None]) for w, b in critics] for i in range(2)]
+        batches = zip(rows.split(size), self.targets(rows).split(size), strict=True)
+        for count, (batch, target) in enumerate(batches):
+            features, state = self._states(batch)
+            inputs = torch.cat([state, self._take("action", batch)], 1)
+            errors.append(critic_gradients(critics, inputs, target))
             skipped += not step_if_finite(self._critic_optimizer)
-            losses["value_loss"].append(loss.detach())
-            with torch.no_grad():
-                torch._foreach_lerp_(self._pairs[0], self._pairs[1], _TARGET_RATE)
             if with_actor and count % _ACTOR_EVERY == 0:
-                loss, size_of_move = self._actor_loss(
-                    *(now[name][rows] for name in ("features", "state", "proposal"))
-                )
-                self._actor_optimizer.zero_grad()
-                loss.backward(inputs=self._actor_weights)
+                seen = features, state, self._take("proposal", batch)
+                critic = singly[count // _ACTOR_EVERY % 2]
+                direction = actor_gradients(policy, critic, *seen, self._cfg.anchor)
                 skipped += not step_if_finite(self._actor_optimizer)
-                losses["residual_size"].append(size_of_move.detach().sqrt())
-        means = {name: torch.stack(values).mean().item() for name, values in losses.items()}
-        return {**means, "skipped_steps": skipped}
+        for slow, fast in zip(self._target.parameters(), policy.critics.parameters(), strict=True):
+            slow.lerp_(fast, 1 - (1 - _TARGET_RATE) ** len(errors))
+        metrics = {"value_loss": torch.cat(errors, 1).square().mean().item()}
+        if direction is not None:
+            metrics["residual_size"] = direction.square().mean().sqrt().item()
+        return {**metrics, "skipped_steps": skipped}
 
-    def _value(self, features: Tensor, state: Tensor, proposal: Tensor) -> Tensor:
-        """[B]: the lower target critic's value of the corrected proposal."""
-        policy = self._policy
-        noise = torch.randn(proposal.shape, generator=self._generator, device=proposal.device)
-        direction = policy.direction(features, proposal).add_(noise, alpha=_SMOOTHING)
-        return self._target(state, proposal + policy.bound * direction).amin(0)
+    def _take(self, name: str, rows: Tensor) -> Tensor:
+        return self._buffer.column(name).index_select(0, rows)
 
-    def _actor_loss(
-        self, features: Tensor, state: Tensor, proposal: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """-mean Q / std Q + anchor * mean(tanh^2 f), and that last mean. Both are scalars."""
-        policy = self._policy
-        direction = policy.direction(features, proposal)
-        value = policy.critics(state, proposal + policy.bound * direction).mean(0)
-        size = direction.square().mean()
-        return self._cfg.anchor * size - value.mean() / (value.detach().std() + 1e-6), size
+    def _states(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The scaled features [B, F], and those followed by the critics' own state [B, S]."""
+        features = self._policy.scaler(self._take("features", rows))
+        if not self._private.state_keys:
+            return features, features
+        private = self._private.scaler(self._take("private", rows)).flatten(1)
+        return features, torch.cat([features, private], 1)

@@ -8,7 +8,9 @@ from ...model.network.encoder import Observations
 from ...model.policy.base import Policy, Sample
 
 
-class _WithPolicy(Actor):
+class WithPolicy(Actor):
+    """Has the policy's observations, chunks and device."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy, self.spaces, self.noise_shape = policy, policy.spaces, policy.noise_shape
         self.cond_steps, self.act_steps = policy.cond_steps, policy.act_steps
@@ -18,7 +20,7 @@ class _WithPolicy(Actor):
         return self.policy.device
 
 
-class Exploring(_WithPolicy):
+class Exploring(WithPolicy):
     """The policy as it acts in training. It records a `Sample`'s fields, under their names."""
 
     def __init__(self, policy: Policy, keep_params: bool = False) -> None:
@@ -34,7 +36,7 @@ class Exploring(_WithPolicy):
         return self.policy.to_raw(action, obs), dict(zip(self._recorded, rest, strict=False))
 
 
-class RandomActions(_WithPolicy):
+class RandomActions(WithPolicy):
     """Uniform over the policy's range of actions."""
 
     def __init__(self, policy: Policy) -> None:

@@ -48,6 +48,11 @@ class Collector:
                 obs[name][bad] = first
         return obs
 
+    def begin_again(self) -> None:
+        """For one environment that was lent out between episodes: reset it with the same seed."""
+        self._episodes_started -= 1
+        self._restart(self._ids)
+
     def _restart(self, ids: np.ndarray) -> None:
         for name, first in self._begin(ids).items():
             self._obs[name][ids] = first
@@ -61,7 +66,7 @@ class Collector:
             )
 
     def _tensors(self, obs: Arrays) -> Observations:
-        return {name: torch.from_numpy(array).to(self.actor.device) for name, array in obs.items()}
+        return as_tensors(obs, self.actor.device)
 
     def _joined(self, parts: list[Arrays]) -> Observations:
         return self._tensors(
@@ -165,6 +170,10 @@ class Collector:
             )
             self._restart(diverged)
             self.restarted = diverged.tolist()
+
+
+def as_tensors(obs: Arrays, device: torch.device) -> Observations:
+    return {name: torch.from_numpy(array).to(device) for name, array in obs.items()}
 
 
 def _spread(n_steps: int, n_envs: int) -> dict[int, list[int]]:

@@ -13,8 +13,8 @@ _NONE = -1
 class Replayed(NamedTuple):
     """B transitions, each with up to n steps of what followed."""
 
-    now: dict[str, Tensor]  # [B, ...]
-    later: dict[str, Tensor]  # [B, ...]: the row to bootstrap from
+    rows: Tensor  # [B]: places in the buffer's columns
+    later: Tensor  # [B]: the row to bootstrap from
     reward: Tensor  # [B, ...]: the discounted sum on the way there
     discount: Tensor  # [B]: what the value of `later` counts for; 0 after a termination
 
@@ -44,7 +44,7 @@ class ReplayBuffer:
         terminated: np.ndarray,
         closed: np.ndarray,
     ) -> None:
-        """One row for each of n streams, such as environments.
+        """n rows, each the next of its stream, such as an environment.
 
         Args:
             streams: [n].
@@ -78,31 +78,24 @@ class ReplayBuffer:
         """[rows, ...], in no order."""
         return self._columns[name][: len(self)]
 
-    def _known(self) -> Tensor:
-        return self.column("terminated") | (self.column("successor") != _NONE)
-
-    def sample(
-        self, size: int, n: int, gamma: float, generator: torch.Generator
-    ) -> Replayed | None:
-        """None while no row has an outcome."""
-        if not self.n_added or not len(drawable := self._known().nonzero()[:, 0]):
-            return None
-        lots = torch.randint(len(drawable), (size,), generator=generator, device=self._device)
-        return self.follow(drawable[lots], n, gamma)
+    def drawable(self) -> Tensor:
+        """The rows whose outcome is known."""
+        if not self.n_added:
+            return torch.zeros(0, dtype=torch.long, device=self._device)
+        return (self.column("terminated") | (self.column("successor") != _NONE)).nonzero()[:, 0]
 
     def follow(self, rows: Tensor, n: int, gamma: float) -> Replayed:
         """R = r_0 + gamma r_1 + ... over at most n transitions of an episode, from `rows` [B]."""
-        known, columns, later = self._known(), self._columns, rows
+        columns, later = self._columns, rows
         reward = torch.zeros_like(columns["reward"][rows])
         discount = torch.ones(len(rows), device=self._device)
         for _ in range(n):
-            moves, ends = known[later], columns["terminated"][later]
+            ends, successor = columns["terminated"][later], columns["successor"][later]
+            moves = ends | (successor != _NONE)
             reward += torch.einsum("b,b...->b...", discount * moves, columns["reward"][later])
             discount = torch.where(moves, discount * gamma * ~ends, discount)
-            later = torch.where(moves & ~ends, columns["successor"][later] % self._capacity, later)
-        names = columns.keys() - {"reward", "terminated", "successor"}
-        now, after = ({name: columns[name][at] for name in names} for at in (rows, later))
-        return Replayed(now, after, reward, discount)
+            later = torch.where(moves & ~ends, successor % self._capacity, later)
+        return Replayed(rows, later, reward, discount)
 
     def state_dict(self) -> dict[str, Any]:
         """Where it stands. The rows are large, and are saved apart: see `rows`."""

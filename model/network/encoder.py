@@ -14,6 +14,13 @@ from .vision import PretrainedEncoder, SmallCNN, random_shift
 Observations = dict[str, Tensor]  # each [B, To, ...]; float32, or uint8 for images
 
 
+class Encoded(dict[str, Tensor]):
+    """Observations, with the `features` [B, F] that `encoder` has already made of them."""
+
+    encoder: nn.Module
+    features: Tensor
+
+
 class ObservationEncoder(nn.Module):
     """Scales the low-dimensional keys and encodes each camera, frame by frame."""
 
@@ -55,6 +62,8 @@ class ObservationEncoder(nn.Module):
 
     def forward(self, obs: Observations, augment: torch.Generator | None = None) -> Tensor:
         """[B, F]. Images are shifted at random if `augment` is given."""
+        if isinstance(obs, Encoded) and obs.encoder is self:
+            return obs.features
         parts = [self.scaler(self.state(obs)).flatten(1)] if self.state_keys else []
         for name, camera in zip(self.spaces.images, self.cameras, strict=True):
             images = obs[name]

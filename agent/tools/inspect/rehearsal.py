@@ -24,6 +24,7 @@ from ...rollout.actors import Exploring
 _TIMING_SECONDS = 2  # an iteration that takes this long is timed well enough
 _SCORING_SECONDS = 12  # for each score
 _FEWEST_EPISODES = 4
+_COSTLY_STEP = 1e-3  # seconds: about what residual's updates cost for each step
 
 
 def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
@@ -61,8 +62,22 @@ def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
         f"{estimate['steps_per_iteration']:,} steps, {tqdm.format_interval(estimate['seconds'])} "
         f"in all, and {estimate['memory_mb']:,.0f} MB"
     )
+    method = _advise(estimate, policy.settings.discrete)
     findings += _check_memory(estimate["memory_mb"])
-    return {"base": base, "exploring": noisy, "estimate": estimate}, findings
+    return {"base": base, "exploring": noisy, "estimate": estimate, "method": method}, findings
+
+
+def _advise(estimate: dict[str, Any], discrete: bool) -> str:
+    """Say and return which job suits the cost of the task's steps."""
+    step = estimate["simulator_seconds_per_step"]
+    if discrete:
+        method, reason = "finetune", "residual corrects only continuous actions"
+    elif step > _COSTLY_STEP:
+        method, reason = "residual", "finetune needs many more of them"
+    else:
+        method, reason = "finetune", "finetune can afford many. If it does not gain, try residual"
+    say(f"  method:    {method}. A simulator step takes {1e3 * step:.2g} ms, and {reason}.")
+    return method
 
 
 def _time_iterations(agent: TrainPPOAgent) -> tuple[dict[str, Any], float]:
@@ -80,6 +95,7 @@ def _time_iterations(agent: TrainPPOAgent) -> tuple[dict[str, Any], float]:
     estimate = {
         "seconds_per_iteration": seconds * stretch,
         "steps_per_iteration": round(steps * stretch),
+        "simulator_seconds_per_step": metrics["time/simulator"] / max(1, steps),
         "memory_mb": metrics.get("rollout_mb", 0) * (stretch - 1),
     }
     if agent.device.type == "cuda":

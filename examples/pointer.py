@@ -1,6 +1,6 @@
 """A task, and a plain torch policy for it that knows nothing of policytune.
 
-A pointer on a table 512 mm wide must come to rest on a goal. An action is the position to move
+A pointer on a table 512 mm wide must go to a goal and stay. An action is the position to move
 to. The demonstrator's camera is askew, so it misses most goals that are far from the middle, and
 so does every clone of it.
 
@@ -17,38 +17,40 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-WIDTH, GOAL_RADIUS, RESTING_SPEED, PIXELS = 512, 20, 6, 32
+WIDTH, GOAL_RADIUS, PIXELS = 512, 20, 32
 
 
 class Pointer(gymnasium.Env):
-    """Only success pays. `camera` adds an image of the pointer and the goal."""
+    """Each step on the goal pays 1, and success is to be there at the last of `n_steps`.
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    `camera` adds an image of the pointer and the goal.
+    """
 
-    def __init__(self, speed: float = 24, camera: bool = False, render_mode: Any = None) -> None:
-        self.speed, self.camera, self.render_mode = speed, camera, render_mode
+    def __init__(self, speed: float = 24, n_steps: int = 24, camera: bool = False) -> None:
+        self.speed, self.n_steps, self.camera = speed, n_steps, camera
         self.action_space = place = spaces.Box(0, WIDTH, (2,), np.float32)
         image = spaces.Box(0, 255, (PIXELS, PIXELS, 3), np.uint8)
         pixels = {"pixels": image} if camera else {}
         self.observation_space = spaces.Dict(agent_pos=place, environment_state=place, **pixels)
 
     def observe(self) -> dict[str, np.ndarray]:
-        pixels = {"pixels": self.render()} if self.camera else {}
+        pixels = {"pixels": self.draw()} if self.camera else {}
         return {"agent_pos": self.position.copy(), "environment_state": self.goal.copy(), **pixels}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self.position, self.goal = np.float32(self.np_random.uniform(100, WIDTH - 100, (2, 2)))
+        self.steps = 0
         return self.observe(), {"is_success": False}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
-        move = np.float32(0.5 * (action - self.position)).clip(-self.speed, self.speed)
-        self.position = self.position + move
-        near = np.hypot(*(self.position - self.goal)) < GOAL_RADIUS
-        success = bool(near and np.hypot(*move) < RESTING_SPEED)
-        return self.observe(), float(success), success, False, {"is_success": success}
+        self.position += np.clip(0.5 * (action - self.position), -self.speed, self.speed)
+        self.steps += 1
+        on_goal = bool(np.hypot(*(self.position - self.goal)) < GOAL_RADIUS)
+        over = self.steps == self.n_steps
+        return self.observe(), float(on_goal), False, over, {"is_success": on_goal and over}
 
-    def render(self) -> np.ndarray:
+    def draw(self) -> np.ndarray:
         image, axis = np.zeros((PIXELS, PIXELS, 3), np.uint8), np.linspace(0, WIDTH, PIXELS)
         for channel, centre in enumerate((self.position, self.goal)):
             x, y = np.exp(-(((axis - centre[:, None]) / 40) ** 2))
@@ -59,11 +61,11 @@ class Pointer(gymnasium.Env):
 gymnasium.register("Pointer-v0", Pointer, max_episode_steps=24)
 
 
-def demonstrate(env: Pointer, seed: int, n_steps: int = 24) -> list[tuple[Any, np.ndarray]]:
+def demonstrate(env: Pointer, seed: int) -> list[tuple[Any, np.ndarray]]:
     """An episode's observations and actions. It waits at its mark until the time is up."""
     observation, steps = env.reset(seed=seed)[0], []
     mark = env.goal + np.float32([0.2, -0.2]) * (env.goal[::-1] - WIDTH / 2)
-    for _ in range(n_steps):
+    for _ in range(env.n_steps):
         way = mark - env.position
         action = env.position + way * min(1, 2 * env.speed / (np.hypot(*way) + 1e-6))
         steps.append((observation, action))

@@ -41,6 +41,7 @@ SMALL = {
     "residual": [*FEW, "env.n_envs=2", "train.n_train_itr=1", "train.batch_size=8"],
     "appo": [*PPO, "train.train_batch_size=16", "train.min_time_s_per_iteration=0.2"],
     "rlhf": [*FEW, "train.n_train_itr=1", "train.n_responses=8", "train.batch_size=8"],
+    "import_policy": ["n_episodes=2"],
     "eval": ["n_episodes=2"],
     "collect": ["n_episodes=2"],
     "inspect": ["n_episodes=2"],
@@ -134,6 +135,11 @@ def test_a_page_runs(page, request):
             made = request.getfixturevalue("tutorial")
             shutil.copy(made / "my_task.py", ".")
             (shutil.copy if name.endswith(".npz") else shutil.copytree)(made / name, name)
+    if "checkpoint=my_policy.pt" in text:  # docs/import.md writes it, and its class
+        blocks = BLOCK.findall((ROOT / "docs" / "import.md").read_text())
+        module, saving = (block for language, block in blocks if language == "python")
+        Path("my_policy.py").write_text(module)
+        subprocess.run([sys.executable, "-c", saving], check=True)
     if left_out := run_page(page):
         pytest.skip(f"The rest of {page.name} ran. Left out: " + "; ".join(left_out))
 

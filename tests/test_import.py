@@ -119,6 +119,21 @@ def test_a_policy_imported_without_a_task_is_scaled_when_it_gets_one():
     np.testing.assert_allclose(chunks, own_actions(module, obs).clip(0, 512), atol=1e-4)
 
 
+def test_a_lone_environment_is_never_doubled_and_gets_only_the_policys_actions(monkeypatch):
+    live, misses, step = set(), [], pointer.Pointer.step
+
+    def watched_step(env, action):
+        live.add(env)
+        assert len(live) == 1
+        misses.append(np.abs(action - env.position[0]).max())
+        return step(env, action)
+
+    monkeypatch.setattr(pointer.Pointer, "step", watched_step)
+    monkeypatch.setattr(pointer.Pointer, "close", lambda env: live.discard(env))
+    assert imported("Plain", "env.n_envs=1", steps=1)[1]["score"]["episodes"] == 2
+    assert max(misses) < 40
+
+
 def test_the_features_of_an_image_tell_what_the_policy_sees_in_it():
     assert imported("Seeing", CAMERA)[1]["score"]["success"] == 1
     env, policy = pointer.Pointer(camera=True), read_policy("run")

@@ -129,7 +129,7 @@ def run_import(*overrides):
     ("kind", "options"),
     [
         ("act", {"camera": True, "chunk_size": 100, "n_action_steps": 5}),
-        ("diffusion", {"camera": True, "noise_scheduler_type": "DDIM", "num_inference_steps": 2}),
+        ("diffusion", {"camera": True, "use_group_norm": True, "noise_scheduler_type": "DDIM"}),
         ("diffusion", {"relative": True}),
         ("diffusion", {"n_obs_steps": 1}),
     ],

@@ -5,6 +5,7 @@ They serve only the correction. The imported model itself gets raw observations.
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ...model.network.encoder import Observations
 from ...util.errors import UserError
 from ...util.optimizer import AdamW
 from ...util.seeding import derive_seed, generator, seeded_init
-from ..env.base import View, finite_rows
+from ..env.base import VectorEnv, View, finite_rows
 from ..env.config import EnvConfig
 from ..env.vector import make_vector_env
 
@@ -37,18 +38,26 @@ class Watched(NamedTuple):
     is_first: Tensor  # [N]: whether it began an episode
 
 
+def open_envs(env: EnvConfig, view: View, chunk_steps: int) -> tuple[VectorEnv, int]:
+    """A few environments, and their number. A lone one may be a robot, and so is never probed."""
+    n_envs = min(env.n_envs, _N_ENVS)
+    env = replace(env, n_workers=0) if n_envs == 1 else env
+    return make_vector_env(env, view, n_envs, chunk_steps, 1), n_envs
+
+
 @torch.no_grad()
 def watch(policy: ImportedPolicy, env: EnvConfig, seed: int) -> Watched:
     view, steps = View(list(policy.spaces.obs), policy.cond_steps), policy.act_steps
     noise, rng = generator(seed, "watching", policy.device), np.random.default_rng(seed)
     enough = _ENOUGH_ROWS_OF_IMAGES if policy.spaces.images else _ENOUGH_ROWS
     row_bytes = policy.cond_steps * sum(map(math.prod, policy.spaces.obs.values()))
-    most = max(_MOST_BYTES // row_bytes // _N_ENVS, 16)
+    envs, n_envs = open_envs(env, view, steps)
+    most = max(_MOST_BYTES // row_bytes // n_envs, 16)
     batches: list[Watched] = []
-    with closing(make_vector_env(env, view, _N_ENVS, steps, 1)) as envs:
+    with closing(envs):
         for number in range(_MOST_ROUNDS):
-            ids = np.arange(_N_ENVS)
-            seeds = [derive_seed(seed, "watching", number * _N_ENVS + i) for i in ids.tolist()]
+            ids = np.arange(n_envs)
+            seeds = [derive_seed(seed, "watching", number * n_envs + i) for i in ids.tolist()]
             arrays = envs.reset(ids, seeds)
             running = finite_rows(arrays)
             for step in range(0, _MOST_STEPS, steps):

@@ -66,6 +66,11 @@ def read_actor(path: str | Path, architecture: Architecture | None = None) -> St
 def read_policy_for_task(path: str, cfg: PolicyJobConfig, task: Spaces) -> Policy:
     policy = fit_to_task(read_policy(path, cfg), path, cfg, task)
     if isinstance(policy, ImportedPolicy) and not policy.is_scaled:  # imported without a task
+        if cfg.env.n_envs == 1:  # the job may hold that one instance already
+            raise UserError(
+                f"{path} was imported without a task, so it has not been watched in one. Import "
+                "it again with the task and env.n_envs=1."
+            )
         fit_scaling(policy, watch(policy, cfg.env, cfg.seed), cfg.seed)
     return policy
 

@@ -57,7 +57,8 @@ class PointerConfig(EnvConfig):
     @property
     def gym_kwargs(self):
         # lerobot-eval films its first episodes, and fails without a camera.
-        return {"camera": True, "speed": self.speed, "max_episode_steps": self.episode_length}
+        limits = dict.fromkeys(["n_steps", "max_episode_steps"], self.episode_length)
+        return {"camera": True, "speed": self.speed, **limits}
 
 
 def record(root, n_episodes, speed=24, n_steps=24):
@@ -67,7 +68,7 @@ def record(root, n_episodes, speed=24, n_steps=24):
     features = {name: {"dtype": "float32", "shape": (2,), "names": ["x", "y"]} for name in names}
     dataset = LeRobotDataset.create("local/pointer", 10, features, root=root, use_videos=False)
     for seed in range(n_episodes):
-        for seen, action in pointer.demonstrate(pointer.Pointer(speed), seed, n_steps):
+        for seen, action in pointer.demonstrate(pointer.Pointer(speed, n_steps), seed):
             values = seen["agent_pos"], seen["environment_state"], action
             dataset.add_frame({**dict(zip(names, values, strict=True)), "task": "Point."})
         dataset.save_episode()

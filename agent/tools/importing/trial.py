@@ -20,23 +20,24 @@ from ....model.transforms import Transforms, transforms_for
 from ....util.errors import UserError
 from ....util.schema import parse
 from ...env.base import View
-from ...env.vector import make_vector_env
 from ...jobs.tool_configs import ImportPolicyConfig
+from ...policies.imported_scaling import open_envs
 from .found import Found
 
-_N_ROWS = 8
+_N_ROWS = 4
 _MOST_KNOTS = 8  # in the executed part of a chunk
 _CORRECTION = {"width": 128, "depth": 2, "residual": False}
 
 
 def example_observations(found: Found, cfg: ImportPolicyConfig) -> Observations:
-    """The starts of the task's episodes, or without a task random ones: [8, To, ...]."""
+    """The starts of the task's episodes, or without a task random ones: [4, To, ...]."""
     spaces, history = found.spaces, found.cond_steps
     if cfg.env.name:
-        view = View(list(spaces.obs), history)
-        with closing(make_vector_env(cfg.env, view, _N_ROWS, 1, 1)) as envs:
-            arrays = envs.reset(np.arange(_N_ROWS), list(range(_N_ROWS)))
-        return {key: torch.from_numpy(x).nan_to_num(0, 0, 0) for key, x in arrays.items()}
+        envs, _ = open_envs(replace(cfg.env, n_envs=1), View(list(spaces.obs), history), 1)
+        with closing(envs):
+            starts = [envs.reset(np.arange(1), [seed]) for seed in range(_N_ROWS)]
+        joined = {key: np.concatenate([start[key] for start in starts]) for key in spaces.obs}
+        return {key: torch.from_numpy(x).nan_to_num(0, 0, 0) for key, x in joined.items()}
     rng, arrays = np.random.default_rng(cfg.seed), {}
     for key, shape in spaces.obs.items():
         low, high = found.ranges.get(key, (0, 256) if key in spaces.images else (-1, 1))

@@ -44,6 +44,10 @@ def tensors(obs):
     return {key: torch.tensor(x) for key, x in obs.items()}
 
 
+def assert_close(ours, wanted):
+    np.testing.assert_allclose(ours.detach(), wanted, atol=1e-5)
+
+
 def own_actions(module, obs=POSITIONS, *noise):
     return module(tensors(obs), *noise).detach().numpy()
 
@@ -134,6 +138,7 @@ def test_a_lone_environment_is_never_doubled_and_gets_only_the_policys_actions(m
     assert max(misses) < 40
 
 
+@pytest.mark.slow
 def test_the_features_of_an_image_tell_what_the_policy_sees_in_it():
     assert imported("Seeing", CAMERA)[1]["score"]["success"] == 1
     env, policy = pointer.Pointer(camera=True), read_policy("run")
@@ -153,11 +158,11 @@ def test_a_long_chunk_is_corrected_at_eight_knots_with_an_exact_likelihood():
     noise[:, -7, 0] = 1  # the last 8 rows are the knots' noise, so this is the knot at step 15
     sample = policy.explore(obs, noise)
     move = (sample.action - policy.act(obs, noise))[0]
-    torch.testing.assert_close(move[[0, 5, 15, 25, 30], 0], 0.1 * torch.tensor([0, 1, 3, 1, 0]) / 3)
+    assert_close(move[[0, 5, 15, 25, 30], 0], 0.1 * torch.tensor([0, 1, 3, 1, 0]) / 3)
     wanted = torch.full((3,), -0.5 - 16 * np.log(0.1 * np.sqrt(2 * np.pi)))
-    torch.testing.assert_close(sample.log_prob[:, 0], wanted)
+    assert_close(sample.log_prob[:, 0], wanted)
     again = policy.evaluate_actions(sample.features, sample.trace, whole_rows(3))
-    torch.testing.assert_close(again.log_prob, wanted)
+    assert_close(again.log_prob, wanted)
 
 
 def test_a_large_model_is_stored_once_and_never_copied(monkeypatch):
@@ -187,6 +192,7 @@ def counting(function, calls):
     return counted
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_weights_without_its_base():
     imported("DrawsNoise")
     keys = ["base_policy_path=run", *SHORT, "train.n_steps=4", "policy.noise_std=0.1"]

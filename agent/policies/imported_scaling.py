@@ -138,7 +138,7 @@ def _relative_actions(obs: Observations, actions: Tensor, keys: list[str]) -> li
 
 @torch.enable_grad()
 def _teach_cameras(policy: ImportedPolicy, obs: Observations, actions: Tensor, seed: int) -> None:
-    """Train our small image encoders to predict the policy's actions, and so to see what it uses."""
+    """Train the image encoders to predict the policy's actions, and so to see what it uses."""
     encoder, device = policy.encoder, policy.device
     with seeded_init(seed, "camera head"):
         head = nn.Linear(encoder.n_features, actions[0].numel()).to(device)

@@ -34,7 +34,8 @@ def import_lerobot(module: str) -> Any:
     except ImportError as error:
         raise UserError(
             f"A LeRobot policy needs lerobot ({first_line(error)}), and so Python 3.12 or later. "
-            'Install policytune where LeRobot is, or run in its checkout: pip install ".[lerobot-policy]"'
+            "Install policytune where LeRobot is, or in its checkout run: "
+            'pip install ".[lerobot-policy]"'
         ) from error
 
 

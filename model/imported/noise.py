@@ -101,7 +101,7 @@ def _draws_of(
 
 
 class _NormalDraws(TorchFunctionMode):
-    """Answers `torch.randn` and `randn_like` with `draw`, given a blank tensor of the kind asked."""
+    """Answers `torch.randn` and `randn_like` with `draw(blank)`, a tensor like `blank`."""
 
     def __init__(self, draw: Callable[[Tensor], Tensor]) -> None:
         super().__init__()

@@ -98,8 +98,9 @@ class Planner(nn.Module):
             return export(strict=True)
         except Exception as error:
             raise UserError(
-                f"torch.export cannot trace {self.name}: {first_line(error)}. Acting must not branch "
-                "in Python on a tensor's values or on the batch size; use torch.where."
+                f"torch.export cannot trace {self.name}: {first_line(error)}. Acting must not "
+                "branch in Python on a tensor's values or on the batch size; use torch.where, or "
+                "deploy it with policytune.load_policy."
             ) from error
 
 

@@ -44,7 +44,7 @@ def match_keys(
     task: Spaces,
     aliases: Callable[[str], list[str]] = lambda key: [key],
 ) -> dict[str, str]:
-    """The task's key for each of a policy's inputs. `aliases` are the names that a key may go by."""
+    """The task's key for each of a policy's inputs. `aliases` gives a key's other names."""
     keys = list(offered(cfg, task).obs)
     if len(wanted) == len(keys) == 1:
         return {wanted[0]: keys[0]}

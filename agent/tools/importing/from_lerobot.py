@@ -95,8 +95,8 @@ def _model_folder(path: Path) -> Path:
             return folder
         if (folder / "config.json").exists():
             raise UserError(
-                f"{folder} has no policy_preprocessor.json. If LeRobot wrote it before version 0.4, "
-                "convert it with: python -m lerobot.processor.migrate_policy_normalization "
+                f"{folder} has no policy_preprocessor.json. If LeRobot wrote it before version "
+                "0.4, convert it with: python -m lerobot.processor.migrate_policy_normalization "
                 f"--pretrained-path {folder}"
             )
     if (path / "checkpoint" / "last.pt").exists():

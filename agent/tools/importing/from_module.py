@@ -85,7 +85,7 @@ def _state_dict(content: dict[str, Any], module: nn.Module, path: Path) -> dict[
 
 @torch.no_grad()
 def _lone_state(module: nn.Module, name: str, cond_steps: int) -> Spaces:
-    """With no task to say what it sees: a `state` of the one size, of its weights', that it takes."""
+    """With no task: a lone `state`, if the module takes just one of its weights' widths."""
     tensors = [x for x in module.state_dict().values() if isinstance(x, Tensor) and x.ndim]
     sizes = {x.shape[-1] // n for x in tensors for n in (1, cond_steps) if x.shape[-1] % n == 0}
     shape, taken = getattr(module, "noise_shape", None), []

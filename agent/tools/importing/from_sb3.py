@@ -106,8 +106,8 @@ def _family(file: SB3File, path: Path) -> tuple[Family, str]:
     """Also the name of its activation in `torch.nn`."""
     if (family := _FAMILIES.get(file.module)) is None:
         raise UserError(
-            f"The policy in {path} comes from {file.module}, and only those of PPO, A2C, TRPO, SAC, "
-            f"TQC, TD3, DDPG and DQN can be read. {WAY_OUT}"
+            f"The policy in {path} comes from {file.module}, and only those of PPO, A2C, TRPO, "
+            f"SAC, TQC, TD3, DDPG and DQN can be read. {WAY_OUT}"
         )
     extractor = class_name(file.options.get("features_extractor_class", ""))
     flattens = not extractor or extractor.startswith("stable_baselines3.")
@@ -154,7 +154,8 @@ def _statistics(file: SB3File, cfg: ImportPolicyConfig, path: Path) -> dict[str,
     prefixes = {name: f"{name}/" if name else "" for name in file.obs}
     how = (
         "That is a pickle, which is never loaded here, since it can run code. Where you trust it, "
-        "save its numbers with np.savez, as docs/import.md shows, and add normalization_path=stats.npz."
+        "save its numbers with np.savez, as docs/import.md shows, and add "
+        "normalization_path=stats.npz."
     )
     if (given := cfg.normalization_path) is None:
         beside = [*path.parent.glob("vec*normalize.pkl"), *path.with_suffix("").glob("vec*.pkl")]
@@ -200,7 +201,7 @@ def _predict(
     statistics: dict[str, Statistics],
     seen: dict[str, np.ndarray],
 ) -> Tensor:
-    """The actions [B, Da] of Stable-Baselines3's own policy class, built as the file describes it."""
+    """The actions [B, Da] of Stable-Baselines3's own class, built as the file describes it."""
     module, _, name = f"stable_baselines3.{family.library_class}".rpartition(".")
     passed = ("squash_output", "clip_mean", "full_std")
     options = {option: file.options[option] for option in passed if option in file.options}

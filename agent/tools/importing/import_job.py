@@ -1,4 +1,4 @@
-"""The import_policy job: a policy from elsewhere becomes a run folder, once it is shown to act right."""
+"""The import_policy job: a policy from elsewhere is checked, and becomes a run folder."""
 
 import secrets
 from contextlib import closing

@@ -103,8 +103,8 @@ def check_actions(spaces: Spaces, watched: Watched) -> list[str]:
         return []
     return [
         f"{sign}: action[{index}] runs from {actions[:, index].min():.3g} to "
-        f"{actions[:, index].max():.3g}, and the task's from {low[index]:.3g} to {high[index]:.3g}. "
-        "It must return actions in the task's units, with any normalisation undone."
+        f"{actions[:, index].max():.3g}, and the task's from {low[index]:.3g} to "
+        f"{high[index]:.3g}. It must return the task's units, with any normalisation undone."
     ]
 
 

@@ -94,7 +94,9 @@ def untrained(kind, camera=False, relative=False, **options):
         inputs["observation.image"] = PolicyFeature(FeatureType.VISUAL, (3, 32, 32))
     else:
         inputs["observation.environment_state"] = PolicyFeature(FeatureType.ENV, (2,))
-    sizes = {k: [16, 32] if k == "down_dims" else x for k, x in lerobot_task.SIZES[kind].items()}
+    sizes = {
+        k: [16, 32] if k == "down_dims" else x for k, x in lerobot_task.SIZES.get(kind, {}).items()
+    }
     config = factory.make_policy_config(
         kind,
         input_features=inputs,
@@ -140,6 +142,17 @@ def test_images_samplers_and_processors(kind, options, monkeypatch):
     untrained(kind, **options)
     assert run_import()["max_error"] < 1e-4
     assert_same_actions(kind, "model", "run", n_chunks=2)
+
+
+def test_a_policy_that_plans_only_from_its_queues_and_samples_choices(monkeypatch):
+    monkeypatch.setattr("policytune.agent.policies.imported_scaling._MOST_ROUNDS", 1)
+    monkeypatch.setattr("policytune.agent.policies.imported_scaling._ENCODER_BATCHES", 1)
+    small = {"gpt_n_layer": 1, "n_obs_steps": 2, "crop_shape": None, "action_chunk_size": 3}
+    untrained("vqbet", camera=True, use_group_norm=True, **small)
+    assert run_import()["max_error"] < 1e-4
+    seen = pointer.Pointer(camera=True).reset(seed=0)[0]
+    history = {key: np.array([[x, x]]) for key, x in seen.items()}
+    assert policytune.load_policy("run").plan(history).shape == (1, 3, 2)
 
 
 def test_a_name_on_the_hub(monkeypatch):

@@ -2,10 +2,10 @@
 
 import importlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +60,7 @@ def read_processors(config: Any, folder: Path, device: torch.device) -> tuple[An
     return tuple(make(config, pretrained_path=str(folder), preprocessor_overrides=overrides))
 
 
-def frame(obs: Observations, step: int, about: dict[str, Any]) -> dict[str, Any]:
+def _frame(obs: Observations, step: int, about: dict[str, Any]) -> dict[str, Any]:
     """One step of the history, as LeRobot's evaluation loop hands it to the preprocessor."""
     batch: dict[str, Any] = {}
     for key, name in about["names"].items():
@@ -72,13 +72,52 @@ def frame(obs: Observations, step: int, about: dict[str, Any]) -> dict[str, Any]
     return {**batch, "task": [about["instruction"]] * rows}
 
 
-def action_of(output: Any) -> Tensor:
+class Pipeline(NamedTuple):
+    """A policy between its processors. Either way of planning gives raw chunks [B, Ta, Da]."""
+
+    before: Any
+    policy: Any
+    after: Any
+    about: dict[str, Any]
+
+    def reset(self) -> None:
+        for part in (self.before, self.policy, self.after):
+            part.reset()
+
+    def plan_at_once(self, obs: Observations) -> Tensor:
+        """With empty queues, most policies plan from a batch like those of their training."""
+        config = self.policy.config
+        steps = [self.before(_frame(obs, step, self.about)) for step in range(config.n_obs_steps)]
+        batch = steps[-1]
+        if config.observation_delta_indices is not None:  # it was trained with a time axis
+            for name in self.about["names"].values():
+                batch[name] = torch.stack([step[name] for step in steps], 1)
+        return self.after(_action_of(self.policy.predict_action_chunk(batch)))
+
+    def show(self, obs: Observations, steps: Iterable[int]) -> None:
+        """Put these steps into the policy's history. What it plans for each is dropped."""
+        for step in steps:
+            self._select(obs, step)
+            self.policy.drop_queued_actions()
+
+    def plan_by_steps(self, obs: Observations) -> Tensor:
+        """The actions that LeRobot's own loop executes, once the earlier steps have been shown."""
+        actions = [self._select(obs, -1)]
+        actions += [self._select(obs, -1) for _ in range(self.policy.count_queued_actions())]
+        return torch.stack(actions, 1)
+
+    def _select(self, obs: Observations, step: int) -> Tensor:
+        output = self.policy.select_action(self.before(_frame(obs, step, self.about)))
+        return self.after(_action_of(output))
+
+
+def _action_of(output: Any) -> Tensor:
     """A policy returns its action, or a dict that also has its other predictions."""
     return output if isinstance(output, Tensor) else output["action"]
 
 
 class LeRobotModel(nn.Module):
-    """`about["names"]` gives LeRobot's name for each observation key."""
+    """`about` has LeRobot's `names` for the keys, the `instruction`, and if it plans `by_steps`."""
 
     def __init__(self, about: dict[str, Any], weights: dict[str, Any]) -> None:
         super().__init__()
@@ -112,14 +151,12 @@ class LeRobotModel(nn.Module):
             with self._folder() as folder:
                 self._processors[first.device] = read_processors(config, folder, first.device)
         before, after = self._processors[first.device]
-        for part in (self.policy, before, after):  # with empty queues, it plans from the batch
-            part.reset()
-        steps = [before(frame(obs, step, self.about)) for step in range(first.shape[1])]
-        batch = steps[-1]
-        if config.observation_delta_indices is not None:  # it was trained with a time axis
-            for name in self.about["names"].values():
-                batch[name] = torch.stack([step[name] for step in steps], 1)
-        return after(action_of(self.policy.predict_action_chunk(batch)))
+        pipeline = Pipeline(before, self.policy, after, self.about)
+        pipeline.reset()
+        if not self.about["by_steps"]:
+            return pipeline.plan_at_once(obs)
+        pipeline.show(obs, range(config.n_obs_steps - 1))
+        return pipeline.plan_by_steps(obs)
 
 
 def _below(prefix: str, weights: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A policy as one traced function of raw observations and noise, for any batch size."""
 
-from contextlib import suppress
+import io
+from contextlib import redirect_stderr, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,7 +93,7 @@ class Planner(nn.Module):
         )
         if self.policy.settings.kind in POLICY_SETTINGS:
             return export(strict=False)
-        with suppress(Exception):
+        with suppress(Exception), redirect_stderr(io.StringIO()):  # it prints a failed graph
             return export(strict=False)
         try:  # only strict tracing keeps `len(tensor)` open, which a user's policy may well call
             return export(strict=True)

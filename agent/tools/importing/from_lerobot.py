@@ -12,8 +12,7 @@ from torch import Tensor
 from ....model.imported.lerobot import (
     FILES,
     POLICY,
-    action_of,
-    frame,
+    Pipeline,
     import_lerobot,
     lerobot_names,
     read_config,
@@ -51,7 +50,7 @@ def read_lerobot(path: Path, cfg: ImportPolicyConfig, task: Spaces | None) -> Fo
         config = read_config(folder)
         policy_class = factory.get_policy_class(config.type)
         policy = policy_class.from_pretrained(folder, config=config, strict=True)
-        before, _ = read_processors(config, folder, torch.device("cpu"))
+        before, after = read_processors(config, folder, torch.device("cpu"))
     except Exception as error:
         raise_if_out_of_memory(error, folder)
         reason = " ".join(str(error).split())[:400].rstrip(". ")
@@ -65,7 +64,8 @@ def read_lerobot(path: Path, cfg: ImportPolicyConfig, task: Spaces | None) -> Fo
             f"n_obs_steps={config.n_obs_steps}. Leave it out."
         )
     spaces, names = _spaces(config, cfg, task)
-    about = {"names": names, "instruction": cfg.instruction or ""}
+    about: dict[str, Any] = {"names": names, "instruction": cfg.instruction or ""}
+    about["by_steps"] = not _plans_at_once(Pipeline(before, policy, after, about), spaces)
     weights = {POLICY + name: x for name, x in policy.state_dict().items()}
     for file in sorted(filter(Path.is_file, folder.rglob("*"))):
         name = file.relative_to(folder).as_posix()
@@ -74,7 +74,9 @@ def read_lerobot(path: Path, cfg: ImportPolicyConfig, task: Spaces | None) -> Fo
     act_steps = getattr(config, "n_action_steps", None)
 
     def original(obs: Observations, sampling: Sampling) -> Tensor:
-        return _step_through(policy, folder, about, obs, sampling)
+        device = next(iter(obs.values())).device
+        first, last = read_processors(config, folder, device)
+        return _in_own_loop(Pipeline(first, policy.to(device), last, about), obs, sampling)
 
     return Found(
         f"LeRobot's {config.type} policy",
@@ -147,25 +149,27 @@ def _ranges(
     return ranges
 
 
-def _step_through(
-    policy: Any, folder: Path, about: dict[str, Any], obs: Observations, sampling: Sampling
-) -> Tensor:
-    """The chunk [B, A, Da] that LeRobot's own loop executes, an action at a time.
+def _plans_at_once(pipeline: Pipeline, spaces: Spaces) -> bool:
+    """Some policies plan only from the queues that `select_action` fills, which is slower."""
+    history = pipeline.policy.config.n_obs_steps
+    obs = {
+        key: torch.zeros(2, history, *shape, dtype=torch.uint8 if key in spaces.images else None)
+        for key, shape in spaces.obs.items()
+    }
+    try:
+        pipeline.reset()
+        pipeline.plan_at_once(obs)
+    except Exception:
+        return False
+    return True
 
-    Other observations come first, as in an episode, so that a policy that remembers them shows it.
-    """
-    first = next(iter(obs.values()))
-    before, after = read_processors(policy.config, folder, first.device)
-    policy.to(first.device).reset()
 
-    def act(seen: Observations, step: int) -> Tensor:
-        return after(action_of(policy.select_action(before(frame(seen, step, about)))))
-
-    earlier = {key: x.roll(1, 0) for key, x in obs.items()}
-    for seen, step in [(earlier, 0), *((obs, step) for step in range(first.shape[1] - 1))]:
-        act(seen, step)
-        policy.drop_queued_actions()
-    with sampling:
-        actions = [act(obs, -1)]
-    actions += [act(obs, -1) for _ in range(policy.count_queued_actions())]
-    return torch.stack(actions, 1)
+def _in_own_loop(pipeline: Pipeline, obs: Observations, sampling: Sampling) -> Tensor:
+    """Another observation comes first, so that a policy that remembers its chunks shows it."""
+    pipeline.reset()
+    pipeline.show({key: x.roll(1, 0) for key, x in obs.items()}, [0])
+    earlier, by_steps = range(pipeline.policy.config.n_obs_steps - 1), pipeline.about["by_steps"]
+    pipeline.show(obs, () if by_steps else earlier)
+    with sampling:  # around the same calls as in the import
+        pipeline.show(obs, earlier if by_steps else ())
+        return pipeline.plan_by_steps(obs)

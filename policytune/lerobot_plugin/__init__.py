@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lerobot.configs import PreTrainedConfig
+from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.policies import PreTrainedPolicy
 from lerobot.processor import (
     AddBatchDimensionProcessorStep,
@@ -24,7 +24,8 @@ from torch import Tensor
 from ..agent.policies.deploy import LoadedPolicy
 from ..agent.policies.policy_file import read_actor
 from ..model.imported.lerobot import lerobot_names
-from ..model.spaces import channels_first
+from ..model.spaces import Spaces, channels_first
+from ..util.checkpoint import read_robot_checkpoint
 from ..util.errors import UserError
 
 _ONLY_ACTS = "A policytune checkpoint only acts in LeRobot. Train it with policytune."
@@ -36,6 +37,14 @@ class PolicytuneConfig(PreTrainedConfig):
     checkpoint: str = ""  # a run folder or a checkpoint file
 
     observation_delta_indices = action_delta_indices = reward_delta_indices = None
+
+    def __post_init__(self) -> None:
+        """LeRobot checks the action's size against its simulator before it makes the policy."""
+        super().__post_init__()
+        if not self.checkpoint:
+            raise UserError("Add --policy.checkpoint=PATH: a policytune run folder or checkpoint.")
+        size = Spaces(**read_robot_checkpoint(self.checkpoint)["policy"]["spaces"]).action_dim
+        self.output_features = {"action": PolicyFeature(FeatureType.ACTION, (size,))}
 
     def validate_features(self) -> None:
         """The checkpoint checks each observation as it comes."""
@@ -54,8 +63,6 @@ class PolicytunePolicy(PreTrainedPolicy):
 
     def __init__(self, config: PolicytuneConfig, **unused: Any) -> None:
         super().__init__(config)
-        if not config.checkpoint:
-            raise UserError("Add --policy.checkpoint=PATH: a policytune run folder or checkpoint.")
         self.actor = read_actor(config.checkpoint)
         self._loaded = LoadedPolicy(self.actor, torch.initial_seed())  # which LeRobot's --seed sets
         self.reset()

@@ -23,7 +23,8 @@ from policytune.agent.env.vector import make_vector_env
 from policytune.agent.policies.policy_file import read_actor, read_policy
 from policytune.agent.residual import residual_agent
 from policytune.agent.residual.config import ResidualTrainConfig
-from policytune.agent.residual.experience import Experience, Noisy
+from policytune.agent.residual.experience import Experience
+from policytune.agent.residual.exploration import Noisy
 from policytune.agent.residual.gradients import actor_gradients, critic_gradients
 from policytune.agent.residual.update import ResidualUpdate
 from policytune.agent.rollout.collector import Collector
@@ -166,6 +167,20 @@ def test_the_gradients_by_hand_are_autograds(n_private, depth):
     for network, loss in losses.items():
         weights = list(network.parameters())
         torch.testing.assert_close([x.grad for x in weights], torch.autograd.grad(loss, weights))
+
+
+def test_the_noise_drifts_within_chunks_and_across_them():
+    actor, generator = Noisy(random_residual(), 1, 0.2), torch.Generator().manual_seed(0)
+    obs, added = {"state": torch.zeros(4000, 1, 5)}, []
+    for _ in range(2):
+        noise = actor.draw_noise(4000, generator)
+        plain = Noisy(actor._residual, 1, 0.0).plan(obs, noise)
+        added.append((actor.plan(obs, noise) - plain)[:, :, 0].detach())
+    added = torch.cat(added, 1).T / 0.2
+    steps = torch.arange(len(added))
+    torch.testing.assert_close(
+        added.cov(), 0.95 ** (steps - steps[:, None]).abs(), atol=0.07, rtol=0
+    )
 
 
 def test_the_target_is_scaled_reward_and_the_lower_critic():

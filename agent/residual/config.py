@@ -50,7 +50,7 @@ class ResidualTrainConfig:
     buffer_size: int = key(200_000, "Chunks that the replay buffer holds.", low=1000)
     batch_size: int = key(256, "Chunks per update.", low=2)
     gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1, auto=True)
-    return_steps: int = key(3, "Chunks of reward in a target, before it bootstraps.", low=1)
+    return_steps: int = key(5, "Chunks of reward in a target, before it bootstraps.", low=1)
     anchor: float = key(1.0, "Weight of the loss that holds the correction near 0.", low=0)
     noise_std: float = key(AUTO, "Exploration noise on scaled actions. It falls.", low=0, auto=True)
     actor_lr: float = key(3e-4, "The correction's learning rate.", above=0)

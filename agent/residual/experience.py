@@ -1,6 +1,5 @@
-"""Acting with noise, and putting what happened into the replay buffer."""
+"""Putting what happened into the replay buffer."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,39 +10,12 @@ from ...model.network.encoder import ObservationEncoder, Observations
 from ...model.residual import ResidualPolicy
 from ..env.base import Arrays, Chunk, VectorEnv
 from ..eval.evaluate import Stepper
-from ..rollout.actors import WithPolicy
 from ..rollout.collector import as_tensors
 from ..rollout.replay import ReplayBuffer
 from ..rollout.rollout import Rollout
+from .exploration import Noisy
 
 _OTHER_STREAMS = 2**30  # where those of calibration and demonstrations are numbered from
-
-
-class Noisy(WithPolicy):
-    """The policy, with Gaussian noise of `std` on each scaled action that it executes."""
-
-    last_record: dict[str, Tensor]
-
-    def __init__(self, residual: ResidualPolicy, n_proposals: int, std: float) -> None:
-        super().__init__(residual.base)
-        self._residual, self.std = residual, std
-        self._proposals = (n_proposals, *residual.base.noise_shape)
-        self.noise_shape = (math.prod(self._proposals) + residual.action_size,)
-
-    def plan(self, obs: Observations, noise: Tensor) -> Tensor:
-        return self.plan_and_record(obs, noise)[0]
-
-    def plan_and_record(self, obs: Observations, noise: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        policy, size = self._residual, self._residual.action_size
-        features, *chunks = policy.choose(obs, noise[:, :-size].unflatten(1, self._proposals))
-        proposal, action = (chunk[:, : self.act_steps] for chunk in chunks)
-        action = action + self.std * noise[:, -size:].reshape(action.shape)
-        self.last_record = {
-            "features": features,
-            "proposal": proposal.flatten(1),
-            "action": action.flatten(1),
-        }
-        return policy.base.to_raw(action, obs), self.last_record
 
 
 class Experience:

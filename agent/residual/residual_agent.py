@@ -39,7 +39,8 @@ from ..train_agent import TrainAgent
 from .allowance import Allowance
 from .config import ResidualConfig
 from .demonstrations import add_demonstrations, read_demonstrations
-from .experience import Experience, Noisy
+from .experience import Experience
+from .exploration import Noisy
 from .settle import bound_for, noise_for, settle
 from .update import ResidualUpdate
 
@@ -254,6 +255,7 @@ class TrainResidualAgent(TrainAgent):
             "allowance": self._allowance,
             "private": self.private,
             "buffer": self.buffer,
+            "explorer": self.explorer,
             "collector": self.collector,
             "generator": RandomState(self.generator),
         }

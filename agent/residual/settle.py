@@ -8,8 +8,8 @@ from ..env.make import time_limit
 from .config import ResidualConfig
 
 # Multiples of the highest noise that the base bears.
-_BOUND_PER_LEVEL, _NOISE_PER_LEVEL = 8.0, 0.5
-_HIGHEST_BOUND = 0.6
+_BOUND_PER_LEVEL, _NOISE_PER_LEVEL = 10.0, 0.7
+_LOWEST_BOUND, _HIGHEST_BOUND = 0.1, 1.0
 _EPISODES, _COSTLY_EPISODES = 32, 8
 
 
@@ -26,7 +26,7 @@ def settle(cfg: ResidualConfig, act_steps: int) -> ResidualConfig:
 
 def bound_for(level: float) -> float:
     """`level` is the highest noise that the base bears."""
-    return min(round(_BOUND_PER_LEVEL * level, 6), _HIGHEST_BOUND)
+    return min(max(round(_BOUND_PER_LEVEL * level, 6), _LOWEST_BOUND), _HIGHEST_BOUND)
 
 
 def noise_for(level: float | None, bound: float) -> float:

@@ -10,7 +10,7 @@ from policytune.agent.dataset.config import DatasetConfig
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.finetune.config import ObjectiveConfig, PPOConfig, PPOTrainConfig
 from policytune.agent.jobs.tool_configs import EvalConfig, ExportConfig, ImportConfig, ReportConfig
-from policytune.agent.pretrain.config import PretrainTrainConfig
+from policytune.agent.pretrain.config import PretrainConfig, PretrainTrainConfig
 from policytune.agent.residual.config import CorrectionConfig, CriticsConfig, ResidualTrainConfig
 from policytune.agent.rlhf import config as rlhf
 from policytune.agent.run.config import DataConfig, JobConfig, TrainConfig, WandbConfig
@@ -45,6 +45,7 @@ TABLES: list[tuple[str, str, type, type | None]] = [
     ("report", "", ReportConfig, JobConfig),
     ("Data", "dataset.", DatasetConfig, None),
     ("Scaled data", "", DataConfig, TrainConfig),
+    ("pretrain", "", PretrainConfig, DataConfig),
     ("Pretraining (`pretrain.*` in the quickstart)", "train.", PretrainTrainConfig, None),
     ("finetune", "", PPOConfig, JobConfig),
     ("PPO", "train.", PPOTrainConfig, None),

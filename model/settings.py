@@ -24,12 +24,12 @@ class Architecture:
 
     def check(self, prefix: str) -> None:
         policy, network = self.policy, self.network
+        if not (isinstance(network, MLPSettings) or policy.denoises):
+            raise UserError(
+                f"network={network.kind} denoises a chunk, which policy={policy.kind} does not do. "
+                "Use network=mlp, or a diffusion or flow policy."
+            )
         if isinstance(network, UNetSettings):
-            if not policy.denoises:
-                raise UserError(
-                    f"network=unet denoises a chunk, which policy={policy.kind} does not do. "
-                    "Use network=mlp, or a diffusion or flow policy."
-                )
             if policy.horizon_steps % (factor := 2 ** (len(network.channels) - 1)):
                 raise UserError(
                     f"network.channels={network.channels} halves the chunk at each level, so "

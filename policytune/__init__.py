@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .agent.finetune.ppo_agent import TrainPPOAgent as TrainPPOAgent
     from .agent.policies.deploy import load_policy as load_policy
     from .agent.train_agent import TrainAgent as TrainAgent
+    from .model.network.denoiser import Denoiser as Denoiser
     from .model.policy.direct import DirectPolicy as DirectPolicy
     from .model.policy.settings import PolicySettings as PolicySettings
     from .script.launch import load_config as load_config
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .util.errors import UserError as UserError
 
 _HOMES = {
+    "Denoiser": ".model.network.denoiser",
     "DirectPolicy": ".model.policy.direct",
     "PolicySettings": ".model.policy.settings",
     "TrainAgent": ".agent.train_agent",

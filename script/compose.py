@@ -52,7 +52,7 @@ def register() -> None:
         if isinstance(getattr(usual, "train", None), PPOTrainConfig):
             _mark(defaults, "by_policy", [f"{at}.{name}" for name, at in POLICY_DEFAULTS.items()])
         ConfigStore.instance().store(job, defaults, group="schema", package="_global_")
-    for mark in ("default", "by_policy"):
+    for mark in ("default", "by_policy", "for_mlp"):
         OmegaConf.register_new_resolver(mark, lambda value: value, replace=True)
     OmegaConf.register_new_resolver("new_logdir", _new_logdir, replace=True, use_cache=True)
     OmegaConf.register_new_resolver(
@@ -106,6 +106,9 @@ def to_plain(composed: DictConfig) -> dict[str, Any]:
     for name, section in POLICY_DEFAULTS.items():
         if marks.get(f"{section}.{name}") == "${by_policy":
             del plain[section][name]
+    for name in (name for name, mark in marks.items() if mark == "${for_mlp"):
+        if plain["network"].get("kind", "mlp") != "mlp":
+            del plain["network"][name.removeprefix("network.")]
     return settle_budgets(plain, [name for name in limits(plain) if marks.get(name) == "${default"])
 
 

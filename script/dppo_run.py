@@ -60,7 +60,7 @@ def translated(composed: DictConfig, name: str) -> Iterator[Keys]:
     dppo = _file(composed, name)
     raw = job_config(dppo)
     spec = JOBS[raw["job"]]
-    if (key := spec.inherits) is None:
+    if (key := spec.inherits) is None or key not in spec.paths:  # DPPO clones from scratch
         yield raw
         return
     cfg = parse(spec.schema, raw)

@@ -16,8 +16,11 @@ from omegaconf import OmegaConf
 import policytune
 from policytune.agent.policies.policy_file import read_policy
 from policytune.agent.tools.dppo.dppo_file import DPPOFile
+from policytune.model.network.mlp import build_mlp
+from policytune.model.network.settings import CriticSettings
 from policytune.script.dppo_run import job_config
 from policytune.script.launch import run_composed
+from policytune.util.schema import parse
 
 from .entry_point import status_of
 from .helpers import FIXTURES, metrics, weights
@@ -121,6 +124,15 @@ def test_a_finetuning_yaml_keeps_its_settings_and_its_weights(capsys):
     assert not (logdir / ".hydra").exists() and not list(Path().rglob("*.log"))
 
 
+@pytest.mark.parametrize(("residual", "widths"), [(False, [8, 6, 4]), (True, [8, 8, 8])])
+def test_unequal_widths_mean_what_they_do_in_dppo(residual, widths):
+    content = finetuning("ddim_mlp")
+    content["model"]["critic"] |= {"mlp_dims": [8, 6, 4], "residual_style": residual}
+    critic = job_config(DPPOFile(content, "mine.yaml", []))["critic"]
+    mlp = build_mlp(3, 1, parse(CriticSettings, critic))
+    assert [len(x) for name, x in mlp.named_parameters() if name.endswith("bias")] == [*widths, 1]
+
+
 @pytest.mark.slow
 def test_a_run_resumes_with_or_without_the_yaml_but_not_from_another_base(capsys):
     content, keys = finetuning("gaussian_mlp"), [*QUICK, "logdir=run", "resume=auto"]
@@ -198,7 +210,7 @@ def test_a_yaml_with_no_base_starts_from_seeded_weights_and_sweeps():
         ("model.learn_eta=true", "model.learn_eta=True is not supported"),
         ("model.temperature=2", "model.temperature is not supported"),
         ("model.actor.horizon_steps=2", "model.actor.horizon_steps=2 is not supported"),
-        ("model.critic.mlp_dims=[8,16]", "model.critic.mlp_dims=[8, 16] is not supported"),
+        ("model.critic.mlp_dims=[8,a]", "model.critic.mlp_dims=[8, 'a'] is not supported"),
         ("train.eta_lr=1", "Unknown key train.eta_lr"),
         ("sed=1", "Did you mean seed"),
         ("env.wrappers.noisy.scale=1", "env.wrappers.noisy is not supported"),

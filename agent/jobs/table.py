@@ -5,7 +5,7 @@ from typing import Any
 from ...util.imports import import_class
 from ..appo.config import APPOConfig
 from ..finetune.config import PPOConfig
-from ..pretrain.config import PretrainConfig
+from ..pretrain.config import BASE_DECIDES, PretrainConfig
 from ..quickstart.config import QuickstartConfig
 from ..residual.config import ResidualConfig
 from ..rlhf.config import RLHFConfig
@@ -30,6 +30,8 @@ JOBS = {
         PretrainConfig,
         "pretrain.pretrain_agent.PretrainAgent",
         _DATA,
+        inherits="base_policy_path",
+        inherited_groups=BASE_DECIDES,
         trains=True,
         stage="pretraining",
     ),

@@ -8,6 +8,13 @@ from ...util.schema import key, section
 from ..run.config import DataConfig
 from ..run.default_limits import check_has_end
 
+# With a base policy, no default of cfg/pretrain.yaml may say what the policy is.
+BASE_DECIDES = (
+    "policy=auto",
+    "network=auto",
+    *(f"tuning/pretrain_{name}=none" for name in ("task", "pair", "network")),
+)
+
 
 @dataclass(frozen=True)
 class PretrainTrainConfig:
@@ -40,4 +47,7 @@ class PretrainTrainConfig:
 class PretrainConfig(DataConfig):
     fixed_on_resume = ("train.val_episodes", "train.batch_size")
 
+    base_policy_path: str | None = key(
+        None, "A checkpoint or run folder to go on cloning from; null: start afresh."
+    )
     train: PretrainTrainConfig = section(PretrainTrainConfig)

@@ -29,6 +29,7 @@ from ..policies.new_policy import policy_for_data
 from ..run.continuation import check_same_data
 from ..run.job import Job
 from ..train_agent import TrainAgent
+from .base_policy import fit_base_to_data, read_base
 from .config import PretrainConfig
 from .sampling import WeightedRows, keep_shares
 
@@ -54,9 +55,15 @@ class PretrainAgent(TrainAgent):
             if source.objection:
                 raise UserError(source.objection)
             task = describe_env(cfg.env) if cfg.env.name else None
-            episodes = load(source, cfg.dataset, cfg.policy.obs_keys, task)
+            base = read_base(cfg, task, self.folder)
+            keys = list(base.spaces.obs) if base else cfg.policy.obs_keys
+            episodes = load(source, cfg.dataset, keys, base.spaces if base else task)
             cleaning = clean(episodes, cfg.dataset.clean)
-            self.learner = policy_for_data(cfg, episodes, task, cleaning)
+            self.learner = (
+                fit_base_to_data(base, cfg, episodes, cleaning.kept)
+                if base
+                else policy_for_data(cfg, episodes, task, cleaning)
+            )
             # Last, since it may take minutes and the rest may yet be refused.
             seen = {name: episodes.obs[name] for name in self.learner.spaces.obs}
             episodes = decode_images(replace(episodes, obs=seen), cfg.dataset.cache_dir)
@@ -64,8 +71,10 @@ class PretrainAgent(TrainAgent):
         self._checksum = _checksum(episodes, cleaning.kept)
         self._kept, self._cleaned = cleaning.kept, cleaning.describe(self.learner.spaces)
         self._left_out, self._notes = episodes.left_out, source.notes
+        self.has_base = self.evaluates_first = bool(base and task)
+        self.policy = base or copy.deepcopy(self.learner)
         self.place(self.learner)
-        self.policy = copy.deepcopy(self.learner)
+        self.place(self.policy)
         self._weights: list[Tensor] = list(self.learner.parameters())
         self._averages: list[Tensor] = list(self.policy.parameters())
         self.windows = Windows(episodes, self.learner, cleaning.kept)
@@ -131,6 +140,11 @@ class PretrainAgent(TrainAgent):
         for note in self._notes:
             warn(note)
 
+    def before_training(self) -> None:
+        super().before_training()
+        # A base is scored and saved with its own action range, which the data may have widened.
+        self.policy.action_scaler.load_state_dict(self.learner.action_scaler.state_dict())
+
     def budget_shares(self, iterations: int) -> dict[str, float]:
         shares = {
             name: self.batches / float(n * self.batches_per_epoch)
@@ -153,9 +167,10 @@ class PretrainAgent(TrainAgent):
     def resume_hint(self) -> str:
         return self._part_of.resume_hint() if self._part_of else super().resume_hint()
 
-    def choose_best(self) -> None:
-        if self.can_score:
+    def choose_best(self) -> bool | None:
+        if self.can_score and not self.has_base:
             self.best_policy.choose_against_last(self.itr, self.cfg.train.val_episodes)
+        return super().choose_best()
 
     def run_iteration(self) -> Metrics:
         size, began, losses = self.cfg.train.batch_size, time.perf_counter(), []
@@ -235,6 +250,8 @@ class PretrainAgent(TrainAgent):
 
     def finish(self) -> dict[str, Any]:
         final = self.final_score() if self.can_score and not self._part_of else None
+        if self.base_score:
+            say(f"base:  {self.describe(self.base_score)}")
         if final:
             say(f"final: {self.describe(final)}")
         if not self._part_of:
@@ -243,7 +260,9 @@ class PretrainAgent(TrainAgent):
             self.suggest_next("finetune", *task, base_policy_path=self.folder.path)
         counters = {"epochs": self.itr, "train_seconds": self.train_seconds}
         data = {"data_return": self.data_return, "tasks": self.policy.spaces.tasks or None}
-        return {"final": final, **data, **self.losses, **counters}
+        # The loop fills in `improved`, where a task lets it compare the two.
+        base = {"base": self.base_score, "improved": None} if self.cfg.base_policy_path else {}
+        return {**base, "final": final, **data, **self.losses, **counters}
 
 
 def _checksum(episodes: Episodes, kept: Kept) -> int:

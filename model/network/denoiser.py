@@ -1,12 +1,14 @@
 """Networks that map a noisy chunk, a time and an observation to a chunk."""
 
+import math
 from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from .mlp import PlainMLP, build_mlp
-from .settings import MLPSettings
+from .settings import MLPSettings, NetworkSettings, schema_from
 
 Step = Callable[[Tensor, int], Tensor]  # (chunk [B, Ta, Da], index of its time) -> chunk
 
@@ -34,13 +36,38 @@ class TimeEmbedding(nn.Module):
 
 
 class Denoiser(nn.Module):
-    """Callers embed each distinct time once, with `time`, and look the rows up."""
+    """The network of a diffusion or flow policy. A subclass gives `build` and `forward`.
 
-    time: TimeEmbedding
+    The annotated attributes of its nested `Settings` class become the keys `network.*`.
+    Callers embed each distinct time once, with `time`, and look the rows up.
+    """
+
+    Settings: ClassVar[Any] = NetworkSettings
+    settings: Any  # an instance of Settings
+    time: nn.Module  # times [S] -> [S, time_dim]
+    _time_expansion = 2  # the embedding's hidden width, as a multiple of its size
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not issubclass(cls.Settings, NetworkSettings):
+            parent: Any = super(cls, cls)
+            cls.Settings = schema_from(cls.Settings, getattr(parent, "Settings", NetworkSettings))
+
+    def __init__(
+        self, n_features: int, chunk_shape: tuple[int, int], settings: NetworkSettings
+    ) -> None:
+        super().__init__()
+        self.n_features, self.chunk_shape, self.settings = n_features, chunk_shape, settings
+        self.time = TimeEmbedding(settings.time_dim, self._time_expansion * settings.time_dim)
+        self.build()
+
+    def build(self) -> None:
+        """Make the layers, from `n_features` (F), `chunk_shape` (Ta, Da) and `settings`."""
+        raise NotImplementedError(f"{type(self).__name__} has no build method")
 
     def forward(self, x: Tensor, embedded_time: Tensor, features: Tensor) -> Tensor:
         """[B, Ta, Da], [B, time_dim], [B, F] -> [B, Ta, Da]."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def stepper(self, features: Tensor, times: Tensor) -> Step:
         """A sampling loop's step for `features` [B, F] and `times` [S], sharing their work."""
@@ -49,10 +76,12 @@ class Denoiser(nn.Module):
 
 
 class MLPDenoiser(Denoiser):
-    def __init__(self, n_features: int, chunk_size: int, settings: MLPSettings) -> None:
-        super().__init__()
-        self.time = TimeEmbedding(settings.time_dim, 2 * settings.time_dim)
-        sizes = [n_features, *settings.cond_dims]
+    Settings = MLPSettings
+    settings: MLPSettings
+
+    def build(self) -> None:
+        settings, chunk_size = self.settings, math.prod(self.chunk_shape)
+        sizes = [self.n_features, *settings.cond_dims]
         self.cond = PlainMLP(sizes, settings.activation) if settings.cond_dims else nn.Identity()
         self.mlp = build_mlp(chunk_size + settings.time_dim + sizes[-1], chunk_size, settings)
 

@@ -140,4 +140,4 @@ def build_mlp(n_in: int, n_out: int, settings: MLPSettings | CriticSettings) -> 
     width, depth, activation = settings.width, settings.depth, settings.activation
     if settings.residual:
         return ResidualMLP(n_in, width, depth // 2, n_out, activation, layer_norm)
-    return PlainMLP([n_in, *[width] * depth, n_out], activation, layer_norm)
+    return PlainMLP([n_in, *(settings.widths or [width] * depth), n_out], activation, layer_norm)

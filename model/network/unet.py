@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from .denoiser import Denoiser, TimeEmbedding
+from .denoiser import Denoiser
 from .mlp import ACTIVATIONS, PlainMLP, ResidualMLP
 from .settings import UNetSettings
 
@@ -61,10 +61,13 @@ class _Level(nn.Module):
 
 
 class UNetDenoiser(Denoiser):
-    def __init__(self, n_features: int, action_dim: int, settings: UNetSettings) -> None:
-        super().__init__()
-        s, channels, dims = settings, settings.channels, settings.cond_dims
-        self.time = TimeEmbedding(s.time_dim, 4 * s.time_dim)
+    Settings = UNetSettings
+    settings: UNetSettings
+    _time_expansion = 4
+
+    def build(self) -> None:
+        s, n_features, action_dim = self.settings, self.n_features, self.chunk_shape[1]
+        channels, dims = s.channels, s.cond_dims
         self.cond: nn.Module = nn.Identity()
         if dims:
             n_blocks = len(dims) // 2 - 1

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 
 from ...util.errors import UserError
 from ..actor import Actor
-from ..network.denoiser import Denoiser, MLPDenoiser
+from ..network.build import build_denoiser
+from ..network.denoiser import Denoiser
 from ..network.encoder import ObservationEncoder, Observations
-from ..network.settings import MLPSettings, UNetSettings
-from ..network.unet import UNetDenoiser
 from ..scaling import Scaler
 from ..settings import Architecture
 from ..spaces import Spaces
@@ -126,6 +125,10 @@ class Policy(nn.Module, Actor):
         self.encoder.requires_grad_(not self.architecture.encoder.freeze)
         self.finetuned = True
 
+    def resume_cloning(self) -> None:
+        """Let cloning train what `begin_finetuning` froze. Acting stays as it was."""
+        self.encoder.requires_grad_(True)
+
     def change_settings(self, **values: Any) -> None:
         """For values chosen at run time. The config that built the policy stays as it is."""
         self.settings = replace(self.settings, **values)
@@ -169,8 +172,4 @@ class Policy(nn.Module, Actor):
         return self.action_scaler(transforms.action_form.encode(actions, transforms.origin(obs)))
 
     def new_denoiser(self) -> Denoiser:
-        network, (horizon, action_dim) = self.architecture.network, self.chunk_shape
-        if isinstance(network, UNetSettings):
-            return UNetDenoiser(self.encoder.n_features, action_dim, network)
-        assert isinstance(network, MLPSettings)
-        return MLPDenoiser(self.encoder.n_features, horizon * action_dim, network)
+        return build_denoiser(self.encoder.n_features, self.chunk_shape, self.architecture.network)

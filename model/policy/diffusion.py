@@ -66,6 +66,10 @@ class DiffusionPolicy(Policy):
         self.network.requires_grad_(False)
         super().begin_finetuning()
 
+    def resume_cloning(self) -> None:
+        self.network.requires_grad_(True)
+        super().resume_cloning()
+
     def _denoise(
         self, obs: Observations, noise: Tensor, steps: list[DenoisingStep]
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
@@ -145,7 +149,7 @@ class DiffusionPolicy(Policy):
         """The denoising loss: mean((network(x_t, t) - target)^2), at a uniformly drawn time t.
 
         x_t = sqrt(alpha_bar_t) * a + sqrt(1 - alpha_bar_t) * noise. The target is the noise, or a
-        with `predict=x0`.
+        with `predict=x0`. In a fine-tuned policy, each of the two networks takes its own times.
 
         Args:
             features: [B, F].
@@ -156,9 +160,19 @@ class DiffusionPolicy(Policy):
         noise = torch.randn(actions.shape, generator=generator, device=device)
         alpha_bar = self.alphas_cumprod[time, None, None]
         noisy = alpha_bar.sqrt() * actions + (1 - alpha_bar).sqrt() * noise
-        embedded = self.network.time(torch.arange(n_times, device=device)).index_select(0, time)
+        times = torch.arange(n_times, device=device).float()
+
+        def predict(network: Denoiser) -> Tensor:
+            return network(noisy, network.time(times).index_select(0, time), features)
+
+        output = predict(self.network)
+        if self.tail is not None:
+            if self.base_encoder is not None and not self.architecture.encoder.freeze:
+                output = output.detach()  # the early steps act on other features than these
+            is_tuned = time <= self.table[-self.n_decisions, 0]
+            output = torch.where(is_tuned[:, None, None], predict(self.tail), output)
         target = actions if self.settings.predict == "x0" else noise
-        return torch.nn.functional.mse_loss(self.network(noisy, embedded, features), target)
+        return torch.nn.functional.mse_loss(output, target)
 
     def advantage_weights(self) -> list[float]:
         """gamma_denoising^(K - 1 - k) for decision k, so that the last step's is 1."""

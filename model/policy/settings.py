@@ -14,7 +14,7 @@ class PolicySettings:
     """The keys every policy has, and what the kind can do."""
 
     discrete: ClassVar[bool] = False
-    denoises: ClassVar[bool] = False  # refines a noisy chunk, so it can use the UNet
+    denoises: ClassVar[bool] = False  # refines a noisy chunk, so it can use any Denoiser
     has_kl: ClassVar[bool] = True  # has an exact KL, for the penalty
     # For any of clip_range, batch_size, decisions_per_chunk, target_kl and ent_coef.
     finetuning_defaults: ClassVar[dict[str, float]] = {}
@@ -120,7 +120,7 @@ class FlowSettings(PolicySettings):
     denoises: ClassVar[bool] = True
     finetuning_defaults: ClassVar[dict[str, float]] = _ONE_RATIO
 
-    flow_steps: int = key(4, "Euler steps per action.", low=1, high=4)
+    flow_steps: int = key(4, "Euler steps per action.", low=1, high=1000)
     noise_std: float = key(0.1, "Noise added after each step in training.", above=0, auto=True)
     learn_noise: bool = key(False, "Learn that noise per state and step, from `noise_std`.")
     min_noise_std: float = key(0.01, "Lower bound of learned noise.", above=0)

@@ -112,12 +112,15 @@ def _gaussian(dppo: DPPOFile, net: str) -> Keys:
 def layer_keys(dppo: DPPOFile, part: str, widths: Any = ...) -> Keys:
     """What an actor's MLP and a critic's have in common."""
     widths = dppo.get(f"{part}.mlp_dims", widths)
-    if not isinstance(widths, list) or len(set(map(str, widths))) != 1:
-        raise dppo.refusal(f"{part}.mlp_dims", "It must list equal widths.")
+    if not isinstance(widths, list) or {type(width) for width in widths} != {int}:
+        raise dppo.refusal(f"{part}.mlp_dims", "It must list whole numbers.")
+    residual = dppo.get(f"{part}.residual_style", False)
     return {
         "width": widths[0],
         "depth": len(widths),
-        "residual": dppo.get(f"{part}.residual_style", False),
+        # DPPO's residual MLP gives every layer the first width, whatever the others are.
+        "widths": widths if len(set(widths)) > 1 and not residual else [],
+        "residual": residual,
         "activation": _activation(dppo, part),
     }
 

@@ -1,0 +1,2 @@
+# The checkpoint's kind; without one, the MLP.
+{}

@@ -13,9 +13,10 @@ from policytune.agent.dataset.episodes import Episodes
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.policies.policy_file import read_policy, save_policy
 from policytune.agent.pretrain.base_policy import _misfit
+from policytune.model.policy.flow import FlowPolicy
 from policytune.model.spaces import Spaces
 
-from .helpers import SMALL, explore, random_policy, saved_weights, stop_after, weights
+from .helpers import OBSTACLE, SMALL, explore, random_policy, saved_weights, stop_after, weights
 
 
 def record(path, actions, n_obs=5, key="state"):
@@ -42,8 +43,10 @@ def test_it_starts_from_the_bases_weights_and_scaling_and_returns_it_unless_bett
 
 
 @pytest.mark.slow
-def test_better_demonstrations_give_a_better_policy(base, demos):
-    keys = [f"base_policy_path={base}", f"dataset.path={demos}", "train.n_batches=1500"]
+def test_more_cloning_gives_a_better_policy(demos):
+    keys = [f"dataset.path={demos}", "policy=flow", "network.width=32", "train.n_epochs=1"]
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "logdir=base"])
+    keys = ["base_policy_path=base", f"dataset.path={demos}", "train.n_batches=1500"]
     keys += ["n_episodes=32", "train.val_episodes=32", "logdir=run"]
     result = policytune.run("pretrain", [*SMALL, *keys])
     assert result["improved"] and result["final"]["return_ci"][0] > result["base"]["return_ci"][1]
@@ -118,6 +121,12 @@ def test_what_does_not_fit_the_base_is_refused(data, extra, message):
     with pytest.raises(policytune.UserError, match=message):
         policytune.run("pretrain", [*keys, *extra, "logdir=run"])
     assert not Path("run").exists()
+
+
+def test_a_policy_with_no_cloning_loss_is_refused(monkeypatch):
+    monkeypatch.delattr(FlowPolicy, "imitation_loss")
+    with pytest.raises(policytune.UserError, match="has no cloning loss"):
+        policytune.run("pretrain", [saved(random_policy("flow")), record("new.npz", [0.0, 1.0])])
 
 
 def test_tasks_in_another_order_do_not_fit():

@@ -127,6 +127,8 @@ def test_a_finetuning_yaml_keeps_its_settings_and_its_weights(capsys):
 @pytest.mark.parametrize(("residual", "widths"), [(False, [8, 6, 4]), (True, [8, 8, 8])])
 def test_unequal_widths_mean_what_they_do_in_dppo(residual, widths):
     content = finetuning("ddim_mlp")
+    del content["defaults"], content["hydra"]  # as Hydra would
+    content["logdir"] = "run"
     content["model"]["critic"] |= {"mlp_dims": [8, 6, 4], "residual_style": residual}
     critic = job_config(DPPOFile(content, "mine.yaml", []))["critic"]
     mlp = build_mlp(3, 1, parse(CriticSettings, critic))

@@ -24,7 +24,13 @@ def read_base(cfg: PretrainConfig, task: Spaces | None, folder: RunFolder) -> Po
     if cfg.base_policy_path is None:
         return None
     path = str(folder.last) if cfg.resume and folder.last.exists() else cfg.base_policy_path
-    return read_policy_for_task(path, cfg, task) if task else read_policy(path, cfg)
+    base = read_policy_for_task(path, cfg, task) if task else read_policy(path, cfg)
+    if type(base).imitation_loss is Policy.imitation_loss:
+        raise UserError(
+            f"{path} holds a policy={base.settings.kind}, which has no cloning loss here. Train it "
+            "on with the code that made it, or improve it with finetune or residual."
+        )
+    return base
 
 
 def fit_base_to_data(base: Policy, cfg: PretrainConfig, episodes: Episodes, kept: Kept) -> Policy:

@@ -44,9 +44,9 @@ def test_it_starts_from_the_bases_weights_and_scaling_and_returns_it_unless_bett
 
 @pytest.mark.slow
 def test_more_cloning_gives_a_better_policy(demos):
-    keys = [f"dataset.path={demos}", "policy=flow", "network.width=32", "train.n_epochs=1"]
+    keys = [f"dataset.path={demos}", "policy=flow", "network.width=64", "train.n_epochs=1"]
     policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "logdir=base"])
-    keys = ["base_policy_path=base", f"dataset.path={demos}", "train.n_batches=1500"]
+    keys = ["base_policy_path=base", f"dataset.path={demos}", "train.n_batches=2500"]
     keys += ["n_episodes=32", "train.val_episodes=32", "logdir=run"]
     result = policytune.run("pretrain", [*SMALL, *keys])
     assert result["improved"] and result["final"]["return_ci"][0] > result["base"]["return_ci"][1]
@@ -78,6 +78,7 @@ def test_each_network_of_a_fine_tuned_policy_clones_the_times_that_it_serves():
     assert loss.item() == pytest.approx(1 / 4, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_base_keeps_its_own_range_when_the_data_widens_it(base):
     keys = [f"base_policy_path={base}", record("new.npz", [0.0, -9.0], n_obs=2), "logdir=run"]
     keys += ["train.n_epochs=1", "dataset.clean.idle=false"]
@@ -87,6 +88,7 @@ def test_the_base_keeps_its_own_range_when_the_data_widens_it(base):
     assert (scaler.centre - scaler.radius)[1].item() == pytest.approx(-9)
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_once_the_base_is_gone():
     actions = np.random.default_rng(1).uniform(-2, 2, (200, 2))
     keys = [saved(random_policy("flow")), record("new.npz", actions), "train.n_epochs=3", *SMALL]

@@ -156,6 +156,7 @@ def test_a_key_needs_a_plain_default():
                 sizes: tuple[int, int] = (1, 2)
 
 
+@pytest.mark.slow
 def test_the_mlps_tuning_for_a_task_stays_with_the_mlp():
     def network(*keys):
         return policytune.load_config("pretrain", ["task=pusht", "dataset.path=.", *keys]).network

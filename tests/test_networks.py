@@ -112,6 +112,7 @@ def test_ten_flow_steps_are_ten_euler_steps():
     torch.testing.assert_close(chunk, torch.full((1, 4, 2), 0.9**10))
 
 
+@pytest.mark.slow
 def test_a_users_denoiser_is_cloned_tuned_and_loaded_with_our_defaults(demos, base):
     keys = [f"dataset.path={demos}", "network.kind=examples.mixer.Mixer", "network.width=8"]
     keys += ["train.n_epochs=1", "policy.denoising_steps=6", "logdir=own"]

@@ -118,6 +118,10 @@ def pretraining(scratch: Path, args: argparse.Namespace) -> None:
         print(f"Pretraining, batches of {batch_size}: {rate:,.0f} samples/s, {run.peak_mb:.0f} MB")
 
 
+def residual(scratch: Path, args: argparse.Namespace) -> None:
+    subprocess.run([sys.executable, ROOT / "benchmarks" / "residual_update.py"], check=True)
+
+
 def startup(scratch: Path, args: argparse.Namespace) -> None:
     for argument in ("--help", "train.gama=0.9"):
         began = time.perf_counter()
@@ -126,7 +130,8 @@ def startup(scratch: Path, args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (startup, pretraining, iteration, scaling, score)}
+    in_order = (startup, pretraining, iteration, scaling, score, residual)
+    parts = {part.__name__: part for part in in_order}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--policy", type=Path, help="a Hopper diffusion policy; else pretrain one")
     parser.add_argument("--dataset", type=Path, default=SHIPPED_DATA, help="Hopper demonstrations")

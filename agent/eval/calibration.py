@@ -9,6 +9,7 @@ from .score import number_format
 
 LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _LITTLE = 0.02  # the most noise that is taken without evidence that the base bears it
+_BOLD, _CLEARLY = 0.1, 0.05  # the same for a bold search, and the p-value that refuses a level
 _SHARE_KEPT = 0.6
 # Counts of successes. Up to the first they show nothing, and from the second they are enough.
 _RARE, _ENOUGH = 3, 8
@@ -21,10 +22,16 @@ class Calibration(NamedTuple):
 
 
 class Calibrator:
-    """`base` is without noise. `random_return` is that of random actions, and is seldom needed."""
+    """`base` is without noise. `random_return` is that of random actions, and is seldom needed.
 
-    def __init__(self, base: Results, random_return: Callable[[], float]) -> None:
-        self._base, self._random_return = base, random_return
+    A base that rarely succeeds cannot show a loss, and gets little noise. In a `bold` search it is
+    taken to have little to lose, and gets more unless its return clearly falls.
+    """
+
+    def __init__(
+        self, base: Results, random_return: Callable[[], float], bold: bool = False
+    ) -> None:
+        self._base, self._random_return, self._bold = base, random_return, bold
         self._n_successes = 0 if base.successes is None else int(base.successes.sum())
 
     def search(
@@ -38,7 +45,9 @@ class Calibrator:
         `play_at` plays the base's episodes with that noise.
         """
         little = max(1, sum(level <= _LITTLE for level in levels))
-        tried, low, high = {}, 0, little if self.rarely_succeeds() else len(levels)
+        tried, low, high = {}, 0, len(levels)
+        if self.rarely_succeeds():
+            high = sum(level <= _BOLD for level in levels) if self._bold else little
         while low < high and has_time():
             middle = (low + high) // 2
             tried[levels[middle]] = play_at(levels[middle])
@@ -63,6 +72,8 @@ class Calibrator:
         score, allowed = self._base.score, 1 - _SHARE_KEPT
         if self._n_successes > _RARE and -success.mean > allowed * score["success"]:
             return False
+        if self._bold and returns.p_lower >= _CLEARLY and self.rarely_succeeds():
+            return True
         if self._n_successes >= _ENOUGH:
             return True
         return bool(-returns.mean <= allowed * abs(score["return"] - self._random_return()))
@@ -74,6 +85,8 @@ class Calibrator:
         form = number_format(self._base.score, name)
         if not finished:
             reason = "a cautious choice, since the budget leaves no room to try more"
+        elif self.rarely_succeeds() and self._bold:
+            reason = "as high as shows no clear loss, since the base rarely succeeds"
         elif self.rarely_succeeds():
             reason = "kept low, since the base rarely succeeds"
         else:

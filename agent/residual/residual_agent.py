@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -148,7 +149,9 @@ class TrainResidualAgent(TrainAgent):
             return max(steps, clock) < _CALIBRATION_SHARE
 
         if asked == AUTO:
-            calibrator = Calibrator(base, lambda: self.random_return(len(returns)))
+            # A weak base needs a large correction, but on a robot a large one can do harm.
+            zero = partial(self.random_return, len(returns))
+            calibrator = Calibrator(base, zero, bold=not self.lone)
             found = calibrator.search(list(LEVELS), self._play_for_buffer, has_budget)
             level, asked = found.chosen, bound_for(found.chosen)
             calibrator.explain(found, f"residual.bound={asked:g}, from a noise of ")

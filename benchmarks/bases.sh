@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Makes a base policy for benchmarks/untuned.py in runs/bases/TASK, on one core.
+# Makes a base policy for benchmarks/untuned.py or few_steps.py in runs/bases/TASK, on one core.
 #   bash benchmarks/bases.sh TASK [DATASET]     door and pusht need their DATASET
 set -euo pipefail
 task=$1
+examples=$(dirname "$0")/../examples
 demos=${task/walker2d/walker2d_later}
 pretrain() { policytune --config-name=pretrain wandb=null n_threads=1 logdir="runs/bases/$task" "$@"; }
 briefly() { pretrain seed=100 train.val_freq=100000 n_episodes=32 "$@"; }
@@ -17,6 +18,19 @@ case $task in
     pusher) recorded task=gym env.name=Pusher-v5 train.n_batches=5000 ;;
     door | pusht) pretrain task="$task" dataset.path="$2" ;;
     pick_place) recorded task=metaworld_sparse env.kwargs.task=pick-place-v3 train.n_batches=2000 ;;
+    pick_place_recipe) # what that recipe pretrains
+        bash "$(dirname "$0")/demos.sh" pick_place
+        policytune experiment=pick_place dataset.path=runs/demos/pick_place/dataset.npz wandb=null \
+            n_threads=1 n_episodes=32 train.val_episodes=1 train.max_env_steps=1 logdir=runs/recipe
+        mkdir -p runs/bases && cp -r runs/recipe/pretrain "runs/bases/$task" ;;
+    lift)
+        python "$examples/lift_demos.py" runs/demos/lift.hdf5 --episodes 10
+        briefly task=lift env.end_on_success=true dataset.path=runs/demos/lift.hdf5 \
+            dataset.episodes=4 train.n_batches=1000 train.val_episodes=1 n_episodes=1 ;;
+    two_cameras)
+        python "$examples/two_cameras.py" runs/demos/two_cameras
+        briefly --config-dir="$examples/cfg" task=two_cameras dataset.path=runs/demos/two_cameras \
+            dataset.episodes=30 train.n_batches=1000 train.batch_size=64 network.width=256 ;;
     peg_insert) recorded task=metaworld_sparse env.kwargs.task=peg-insert-side-v3 train.n_batches=2000 ;;
     *) echo "There is no base for $task." >&2; exit 2 ;;
 esac

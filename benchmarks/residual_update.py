@@ -27,6 +27,7 @@ SIZES = {"Hopper": (11, 3), "pick-place": (39, 4), "door": (39, 28)}  # of an ob
 CHUNK, ROWS, EPISODE = 4, 25_000, 50  # the default budget's rows, in episodes of 200 steps
 UPDATES, TURNS = 128, 9  # an iteration's, and how often the two take turns
 TRAIN = ResidualTrainConfig(gamma=0.97)
+RNG = np.random.default_rng(0)
 
 
 def ours(n_features: int, action_dim: int) -> Callable[[], object]:
@@ -37,7 +38,7 @@ def ours(n_features: int, action_dim: int) -> Callable[[], object]:
     buffer, ends = ReplayBuffer(ROWS, policy.device), np.arange(1, ROWS + 1) % EPISODE == 0
     rows = {name: torch.randn(ROWS, policy.action_size) for name in ("proposal", "action")}
     rows["features"] = torch.randn(ROWS, n_features)
-    buffer.add(np.zeros(ROWS, int), rows, np.random.rand(ROWS, 2), ends, ends)
+    buffer.add(np.zeros(ROWS, int), rows, RNG.random((ROWS, 2)), ends, ends)
     private = ObservationEncoder(spaces.select([], ""), 1, EncoderSettings())
     update = ResidualUpdate(policy, private, buffer, TRAIN, torch.Generator())
     update.fit_scales()
@@ -56,7 +57,7 @@ def theirs(n_features: int, action_dim: int) -> Callable[[], object]:
     model.set_logger(sb3.common.logger.Logger(None, []))
     buffer = model.replay_buffer
     for column in (buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards):
-        column[:] = np.random.randn(*column.shape)
+        column[:] = RNG.normal(size=column.shape)
     buffer.dones[EPISODE - 1 :: EPISODE], buffer.full = 1, True
     return lambda: model.train(UPDATES, TRAIN.batch_size)
 

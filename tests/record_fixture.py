@@ -12,12 +12,14 @@ import numpy as np
 
 import policytune
 from examples import obstacle
-from policytune.agent.policies.policy_file import read_policy
+from policytune.agent.policies.policy_file import read_actor
 
 from .helpers import OBSTACLE, SMALL
 
 BRIEF = [*SMALL, "keep_checkpoints=0"]
 PPO = [*BRIEF, "env.n_envs=2", "train.n_steps=8", "train.n_train_itr=2", "critic.width=8"]
+RESIDUAL = [*PPO, "residual.width=8", "residual.n_proposals=2", "residual.bound=2"]
+RESIDUAL += ["train.val_episodes=1", "train.updates_per_chunk=30", "train.batch_size=16"]
 MLP = ["network.width=8"]
 KINDS = {
     **{kind: [f"policy={kind}", *MLP] for kind in ("flow", "gaussian", "bounded_gaussian", "gmm")},
@@ -32,7 +34,7 @@ def plan(path):
     def wave(*shape):
         return np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape)
 
-    policy = read_policy(path)
+    policy = read_actor(path)
     obs = {name: wave(3, 1, *shape) for name, shape in policy.spaces.obs.items()}
     obs |= {name: (127 * (1 + obs[name])).astype(np.uint8) for name in policy.spaces.images}
     draws = policy.settings.denoises or policy.settings.kind == "gmm"
@@ -53,6 +55,7 @@ def record():
     policytune.run("collect", ["checkpoint=scratch/flow", "n_episodes=3", "logdir=demos"])
     policytune.run("pretrain", [*pretrain, *MLP, "dataset.path=demos/dataset.npz", "logdir=base"])
     policytune.run("finetune", [*PPO, "base_policy_path=base", "train.val_freq=1", "logdir=tuned"])
+    policytune.run("residual", [*RESIDUAL, "base_policy_path=base", "logdir=corrected"])
     policytune.run("ppo", [*PPO, *MLP, "task=cartpole", "logdir=from_scratch"])
     policytune.run("rlhf", keys("model.top_layers=1", "keep_checkpoints=0", "logdir=language"))
     for folder in ("scratch", "language/model"):
@@ -60,6 +63,7 @@ def record():
     for file in (*Path().rglob("curve.png"), *Path().rglob(".lock")):
         file.unlink()
     paths = [*map(str, Path("policies").iterdir()), "base", "tuned", "from_scratch"]
+    paths.append("corrected/checkpoint/last.pt")
     np.savez("expected.npz", **{path: plan(path) for path in paths})
 
 

@@ -106,6 +106,16 @@ def test_a_base_that_rarely_succeeds_gets_little_noise(count, has_signal):
     assert Calibrator(base, zero).search(list(LEVELS), lambda _: base).chosen == 0.02
 
 
+def test_a_bold_search_gives_a_weak_base_more_unless_its_return_clearly_falls():
+    def chosen(base, noisy):
+        return Calibrator(base, zero, bold=True).search(list(LEVELS), noisy).chosen
+
+    won = np.arange(32) < 2
+    assert chosen(results(won, won), lambda _: results(0 * won, 0 * won)) == 0.1
+    shaped = succeeding(2, mean=9)
+    assert chosen(shaped, lambda level: shaped if level <= 0.01 else succeeding(0, mean=1)) == 0.01
+
+
 def test_a_fall_is_clear_only_beyond_the_noise_of_the_paired_differences():
     best = returning(1000, 300)  # the episodes' own luck, which cancels
     # The differences have a standard error of 10 / sqrt(31), and Student's 99.5% point is 2.744.

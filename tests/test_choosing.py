@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import policytune
-from policytune.agent.eval.comparison import return_difference, success_difference
+from policytune.agent.eval.comparison import Results, return_difference, success_difference
 from policytune.agent.eval.confirmation import confirm
 from policytune.agent.eval.selection import Selection
 from policytune.agent.pretrain.pretrain_agent import PretrainAgent
@@ -87,6 +87,20 @@ def test_confirmation_passes_real_gains_and_seldom_luck():
     assert share_confirmed([0.65], [0.5], runs=50) >= 0.9
     assert share_confirmed([1.0, 0.5], [1.0], runs=50) >= 0.95
     assert share_confirmed([0.26, 0.5], [0.38], runs=50) == 0  # more return, but less success
+
+
+@pytest.mark.parametrize(("most", "played"), [(5, [5]), (20, [8, 8, 4]), (None, [8, 8, 16, 32])])
+def test_confirmation_keeps_within_its_episodes(most, played):
+    asked = []
+
+    def level(stream, n):
+        return Results({}, np.zeros(n))
+
+    def unclear(stream, n):
+        asked.append(n)
+        return Results({}, np.resize([1.5, -1.0], n))
+
+    assert not confirm(unclear, level, "", 8, most_episodes=most).better and asked == played
 
 
 def test_many_looks_at_equal_policies_seldom_promote_one():

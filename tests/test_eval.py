@@ -19,7 +19,7 @@ from policytune.agent.eval.score import describe_score, make_score
 from policytune.agent.policies.policy_file import save_policy
 from policytune.agent.run.config import WandbConfig
 
-from .helpers import finetuner, random_policy, weights
+from .helpers import SMALL, finetuner, random_policy, weights
 
 FUSE = {"name": "tests.odd_envs:Fuse-v0", "success_key": "success"}
 POLICY = random_policy("flow", horizon_steps=3, flow_steps=1)
@@ -106,6 +106,18 @@ def test_training_is_filmed_before_and_after_and_is_unchanged(monkeypatch):
     assert len(before) == len(after) >= 4
     videos = {k: type(v).__name__ for row in logged for k, v in row.items() if "video" in k}
     assert videos == {"video/before": "Video", "video/after": "Video"}
+
+
+def test_residual_is_filmed_unless_it_has_one_environment(monkeypatch):
+    pytest.importorskip("av")
+    monkeypatch.setattr("policytune.agent.residual.residual_agent._FEWEST_WARM_UP_UPDATES", 1)
+    save_policy(Path("policy.pt"), POLICY, EnvConfig(**FUSE))
+    keys = [*SMALL, "base_policy_path=policy.pt", "train.n_train_itr=1", "train.n_steps=1"]
+    keys += ["n_videos=1", "logdir=run"]
+    with pytest.raises(policytune.UserError, match="no second environment is made to film in"):
+        policytune.run("residual", [*keys, "env.n_envs=1"])
+    policytune.run("residual", keys)
+    assert all(len(frames(f"run/videos/{name}.mp4")[0]) for name in ("before", "after"))
 
 
 def test_what_cannot_be_filmed_is_refused_first(monkeypatch):

@@ -22,6 +22,7 @@ from policytune.agent.policies.policy_file import read_policy
 from policytune.agent.tools.inspect import inspect_job, plots, rehearsal
 from policytune.agent.tools.inspect.known_tasks import shipped_task
 from policytune.agent.tools.inspect.observations import check_cameras
+from policytune.agent.tools.inspect.rehearsal import advise
 from policytune.util.memory import peak_megabytes
 
 from . import dataset_files as files
@@ -317,6 +318,12 @@ def test_a_checkpoint_is_scored_as_eval_and_finetune_would(base, demos):
     assert 100 < estimate["memory_mb"] < 10_000
     assert result["dataset"]["steps"] == len(read_dataset(demos).actions)
     assert "does not fit" in policytune.run("inspect", [*keys, "task=hopper"])["findings"][0]
+    assert result["method"] == advise(estimate["simulator_seconds_per_step"], discrete=False)
+
+
+def test_costly_steps_call_for_residual():
+    cases = [(1e-4, False), (4e-3, False), (4e-3, True)]
+    assert [advise(*case) for case in cases] == ["finetune", "residual", "finetune"]
 
 
 def test_the_memory_estimate_counts_worker_processes():

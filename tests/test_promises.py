@@ -56,6 +56,14 @@ def test_released_runs_resume(released, folder, job, limit):
     assert any(not new[name].equal(old[name]) for name in old)
 
 
+def test_a_released_residual_run_resumes():
+    shutil.copytree(FIXTURES / "v2" / "corrected", "run")
+    before = metrics("run")
+    policytune.run("residual", ["resume=run", "train.n_train_itr=3", "train.updates_per_chunk=1"])
+    *kept, new = metrics("run")
+    assert kept == before and new["buffer_chunks"] >= before[-1]["buffer_chunks"] + 16
+
+
 def test_a_released_dataset_is_read_whole(released):
     keys = ["dataset.path=demos/dataset.npz", "train.n_epochs=1", "network.width=8", "wandb=null"]
     collected = json.loads(Path("demos/result.json").read_text())

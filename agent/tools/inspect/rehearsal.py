@@ -62,14 +62,13 @@ def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
         f"{estimate['steps_per_iteration']:,} steps, {tqdm.format_interval(estimate['seconds'])} "
         f"in all, and {estimate['memory_mb']:,.0f} MB"
     )
-    method = _advise(estimate, policy.settings.discrete)
+    method = advise(estimate["simulator_seconds_per_step"], policy.settings.discrete)
     findings += _check_memory(estimate["memory_mb"])
     return {"base": base, "exploring": noisy, "estimate": estimate, "method": method}, findings
 
 
-def _advise(estimate: dict[str, Any], discrete: bool) -> str:
-    """Say and return which job suits the cost of the task's steps."""
-    step = estimate["simulator_seconds_per_step"]
+def advise(step: float, discrete: bool) -> str:
+    """Say and return which job suits a task whose `step` takes this many seconds."""
     if discrete:
         method, reason = "finetune", "residual corrects only continuous actions"
     elif step > _COSTLY_STEP:

@@ -22,7 +22,7 @@ from .helpers import SHORT, SMALL, finetuner, saved_weights, stop_after, whole_r
 
 POINTER = ["task=gym", "env.name=examples.pointer:Pointer-v0", "env.success_key=is_success"]
 CAMERA = "env.kwargs.camera=true"
-QUICK = ["device=cpu", "n_threads=1", "n_episodes=2"]
+QUICK = ["device=cpu", "n_threads=1", "n_episodes=2", "env.n_workers=0"]
 POSITIONS = {"agent_pos": np.float32([[[100, 200]], [[300, 250]], [[400, 120]]])}
 
 

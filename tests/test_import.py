@@ -113,6 +113,7 @@ def test_actions_near_an_observation_are_scaled_as_moves():
     assert (policy.action_scaler.radius < 20).all()
 
 
+@pytest.mark.slow
 def test_a_policy_imported_without_a_task_is_scaled_when_it_gets_one():
     module, result = imported("Lone", task=[])
     assert result["score"] is None and not read_policy("run").is_scaled
@@ -123,6 +124,7 @@ def test_a_policy_imported_without_a_task_is_scaled_when_it_gets_one():
     np.testing.assert_allclose(chunks, own_actions(module, obs).clip(0, 512), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_lone_environment_is_never_doubled_and_gets_only_the_policys_actions(monkeypatch):
     live, misses, step = set(), [], pointer.Pointer.step
 
@@ -165,6 +167,7 @@ def test_a_long_chunk_is_corrected_at_eight_knots_with_an_exact_likelihood():
     assert_close(again.log_prob, wanted)
 
 
+@pytest.mark.slow
 def test_a_large_model_is_stored_once_and_never_copied(monkeypatch):
     imported("DrawsNoise", ballast=10**6)
     built = []

@@ -59,6 +59,7 @@ def test_an_onnx_graph_takes_any_batch_and_its_own_history(shape, batch, keys):
     np.testing.assert_allclose(chunks[:, 0], np.hstack(seen.reshape(2, 5, -1)) @ matrix, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_onnx_graph_gets_images_in_its_own_layout_and_units(monkeypatch):
     monkeypatch.setattr("policytune.agent.policies.imported_scaling._ENCODER_BATCHES", 1)
     matrix = write_graph({"pixels": [3, 32, 32]})
@@ -166,6 +167,7 @@ def test_observations_in_other_units_are_found():
     assert findings[0].startswith("state[2] starts") and "trained on 250 to 350" in findings[0]
 
 
+@pytest.mark.slow
 def test_an_sb3_policy_that_does_not_fit():
     # Off-policy learning keeps an unnormalised observation even without a VecNormalize.
     saved_model("DQN", "CartPole-v1").learn(4).save("model.zip")

@@ -9,11 +9,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import policytune
 from examples import obstacle
 from policytune.agent.policies.policy_file import read_actor
+from policytune.util.seeding import seeded_init
 
+from .foreign_modules import Plain
 from .helpers import OBSTACLE, SMALL
 
 BRIEF = [*SMALL, "keep_checkpoints=0"]
@@ -24,6 +27,7 @@ MLP = ["network.width=8"]
 KINDS = {
     **{kind: [f"policy={kind}", *MLP] for kind in ("flow", "gaussian", "bounded_gaussian", "gmm")},
     "unet": ["network=unet", "network.channels=[4,4]", "network.n_groups=2"],
+    "transformer": ["network=transformer", "network.width=4", "network.depth=1"],
     "pixels": [*MLP, "encoder.features=2", "env.name=examples.obstacle:ObstaclePixels-v0"],
 }
 
@@ -41,6 +45,20 @@ def plan(path):
     return policytune.load_policy(path).plan(obs, wave(3, *policy.noise_shape) if draws else None)
 
 
+def record_imported():
+    """A user's module, with a correction that PPO has trained."""
+    with seeded_init(0, "fixture"):
+        torch.save(Plain().state_dict(), "scratch/module.pt")
+    keys = ["checkpoint=scratch/module.pt", f"module={Plain.__module__}.Plain", "n_episodes=2"]
+    keys += ["task=gym", "env.name=examples.pointer:Pointer-v0"]
+    policytune.run("import_policy", [*keys, "logdir=scratch/imported"])
+    keys = [*PPO, "base_policy_path=scratch/imported", "train.n_critic_warmup_itr=0"]
+    policytune.run("finetune", [*keys, "train.actor_lr=0.01", "logdir=scratch/imported_tuned"])
+    content = torch.load("scratch/imported_tuned/checkpoint/last.pt")
+    del content["state"]  # most of its size
+    torch.save(content, "policies/imported.pt")
+
+
 def record():
     from .tiny_language import keys
 
@@ -52,6 +70,7 @@ def record():
         data = ["dataset.path=scratch/pixels.npz"] if name == "pixels" else []
         policytune.run("pretrain", [*pretrain, *own, *data, f"logdir=scratch/{name}"])
         shutil.copy(f"scratch/{name}/checkpoint/best.pt", f"policies/{name}.pt")
+    record_imported()
     policytune.run("collect", ["checkpoint=scratch/flow", "n_episodes=3", "logdir=demos"])
     policytune.run("pretrain", [*pretrain, *MLP, "dataset.path=demos/dataset.npz", "logdir=base"])
     policytune.run("finetune", [*PPO, "base_policy_path=base", "train.val_freq=1", "logdir=tuned"])

@@ -65,7 +65,8 @@ def shrink(arguments):
         arguments += ["model.name=./tiny"]
         if "reward.function" not in " ".join(arguments):
             arguments += ["reward.function=tests.tiny_language:share_good"]
-    return arguments + SMALL.get(job, [])
+    lone = ["env.n_envs=1"] if "env.n_envs=1" in arguments else []
+    return arguments + SMALL.get(job, []) + lone
 
 
 def run_command(command):

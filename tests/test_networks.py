@@ -42,6 +42,11 @@ class Raises(Mixer):
         return self.embed(features)
 
 
+class CallsLen(Mixer):
+    def forward(self, x, time, features):
+        return super().forward(x, time, features).reshape(len(x), *self.chunk_shape)
+
+
 class NoBuild(policytune.Denoiser):
     pass
 
@@ -213,6 +218,7 @@ def test_a_checkpoint_can_name_nothing_but_a_denoiser(kind):
         ({"kind": "diffusion", "denoising_steps": 2}, TRANSFORMER, "onnx"),
         ({"kind": "flow", "flow_steps": 2}, TRANSFORMER, "pt2"),
         ({"kind": "flow", "flow_steps": 6}, MIXER, "onnx"),
+        ({"kind": "flow", "flow_steps": 2}, {"kind": f"{__name__}.CallsLen"}, "pt2"),
     ],
 )
 def test_it_exports(policy, network, form):

@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .denoiser import Denoiser
+from .mlp import PlainMLP
 from .settings import TransformerSettings
 
-_MLP_EXPANSION = 2
+_MLP_EXPANSION, _COND_EXPANSION = 2, 4
 
 
 def _zero_linear(n_in: int, n_out: int) -> nn.Linear:
@@ -47,7 +48,10 @@ class _Block(nn.Module):
 
 
 class TransformerDenoiser(Denoiser):
-    """Each action is a token of W numbers. The time and the observation modulate every block."""
+    """Each action is a token of W numbers. The time and the observation modulate every block.
+
+    They also give each token its position embedding, as a direct way from observation to action.
+    """
 
     Settings = TransformerSettings
     settings: TransformerSettings
@@ -55,20 +59,17 @@ class TransformerDenoiser(Denoiser):
     def build(self) -> None:
         s, (horizon, action_dim) = self.settings, self.chunk_shape
         self.embed = nn.Linear(action_dim, s.width)
-        self.position = nn.Parameter(0.02 * torch.randn(horizon, s.width))
-        self.cond = nn.Sequential(
-            nn.Linear(s.time_dim + self.n_features, 4 * s.width),
-            nn.SiLU(),
-            nn.Linear(4 * s.width, s.width),
-            nn.SiLU(),
-        )
+        hidden = _COND_EXPANSION * s.width
+        self.cond = PlainMLP([s.time_dim + self.n_features, hidden, hidden], "relu")
+        self.to_tokens = nn.Linear(hidden, (1 + horizon) * s.width)
         self.blocks = nn.ModuleList(_Block(s.width, s.n_heads) for _ in range(s.depth))
         self.modulation = _zero_linear(s.width, 2 * s.width)
         self.output = _zero_linear(s.width, action_dim)
 
     def forward(self, x: Tensor, embedded_time: Tensor, features: Tensor) -> Tensor:
-        cond = self.cond(torch.cat([embedded_time, features], 1))[:, None]
-        tokens = self.embed(x) + self.position
+        seen = self.cond(torch.cat([embedded_time, features], 1)).relu()
+        seen = self.to_tokens(seen).unflatten(1, (-1, self.settings.width))  # [B, 1 + Ta, W]
+        cond, tokens = functional.silu(seen[:, :1]), self.embed(x) + seen[:, 1:]
         for block in self.blocks:
             tokens = block(tokens, cond)
         return self.output(_modulate(tokens, *self.modulation(cond).chunk(2, dim=2)))

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from ....model.imported.onnx import OnnxModel
 from ....model.imported.policy import ImportedPolicy
 from ....model.network.mlp import ResidualMLP
+from ....model.network.settings import NETWORK_SETTINGS
 from ....model.policy.settings import POLICY_SETTINGS
+from ....model.residual import ResidualPolicy
 from ....util.errors import UserError, first_line
 from ...policies.deploy import uses_noise
 from ...policies.policy_file import StoredPolicy
@@ -41,6 +43,9 @@ class Planner(nn.Module):
         self.policy, spaces = policy.requires_grad_(False), policy.spaces
         frozen = [part.frozen for part in policy.modules() if isinstance(part, ImportedPolicy)]
         self.name = frozen[0].name if frozen else policy.settings.kind
+        base = policy.base if isinstance(policy, ResidualPolicy) else policy
+        network = base.architecture.network.kind
+        self._is_all_ours = base.settings.kind in POLICY_SETTINGS and network in NETWORK_SETTINGS
         self.imported = nn.ModuleList(each.model for each in frozen)  # so that tracing finds them
         if any(isinstance(model, OnnxModel) for model in self.imported):
             raise UserError(
@@ -91,7 +96,7 @@ class Planner(nn.Module):
         export = partial(
             torch.export.export, self, example, dynamic_shapes=((batch,) * len(example),)
         )
-        if self.policy.settings.kind in POLICY_SETTINGS:
+        if self._is_all_ours:
             return export(strict=False)
         with suppress(Exception), redirect_stderr(io.StringIO()):  # it prints a failed graph
             return export(strict=False)

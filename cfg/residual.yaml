@@ -16,6 +16,8 @@ hydra:
         base_policy_path=PATH                a run folder or checkpoint (required)
         task=NAME                            if not the one it was pretrained for
         train.max_env_steps=N                100,000 unless given; or train.max_seconds
+        env.n_envs=1                         one instance of the task, as for a robot
+        dataset.path=PATH                    demonstrations with rewards, to learn from too
         residual.bound=X                     the largest correction; calibrated unless given
 
       Example: policytune --config-name=residual base_policy_path=runs/base train.max_env_steps=60000

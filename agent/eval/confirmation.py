@@ -49,7 +49,8 @@ def confirm(
     Neither plays more than `most_episodes`.
     """
     first = max(n_episodes, _FEWEST_EPISODES)
-    left = min(most_episodes or 8 * first, 8 * first)
+    in_all = first * sum(multiple for multiple, _ in _STAGES)
+    left = min(most_episodes or in_all, in_all)
     new: list[Results] = []
     old: list[Results] = []
     for stage, (multiple, hopeless) in enumerate(_STAGES):

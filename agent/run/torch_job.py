@@ -4,8 +4,7 @@ from typing import Any
 
 import torch
 
-from ...model.imported.frozen import Frozen
-from ...model.imported.policy import ImportedPolicy
+from ...model.imported.policy import imported_models
 from ...model.network.linear import choose_kernel, use_kernel
 from ...model.policy.base import Policy
 from ...model.residual import ResidualPolicy
@@ -31,13 +30,13 @@ class TorchJob(Job):
 
     def place(self, module: torch.nn.Module) -> None:
         """Put a module on this job's device and matrix kernel."""
-        for frozen in _imported_models(module):
+        for frozen in imported_models(module):
             frozen.to(self.base_device, pin=True)
         use_kernel(module.to(self.device), self.kernel)
 
     def fit_threads_to(self, policy: Policy | ResidualPolicy) -> None:
         size = sum(parameter.numel() for parameter in policy.parameters())
-        size += sum(frozen.n_bytes // 4 for frozen in _imported_models(policy))
+        size += sum(frozen.n_bytes // 4 for frozen in imported_models(policy))
         if self.cfg.n_threads is None and size < _TINY_NETWORK and not policy.spaces.images:
             torch.set_num_threads(1)
 
@@ -46,10 +45,6 @@ class TorchJob(Job):
         chosen = {"device": str(self.device), "n_threads": self.n_cores, "kernel": self.kernel}
         automatic = [name for name in chosen if config[name] in ("auto", None)]
         return {**config, **chosen, "automatic": automatic}
-
-
-def _imported_models(module: torch.nn.Module) -> list[Frozen]:
-    return [part.frozen for part in module.modules() if isinstance(part, ImportedPolicy)]
 
 
 def _device(name: str, key: str) -> torch.device:

@@ -146,3 +146,8 @@ class ImportedPolicy(Policy):
 
     def kl(self, old: Tensor, new: Tensor, picks: Picks) -> Tensor:
         return self._total(normal.kl(*old.unbind(1), *new.unbind(1)))
+
+
+def imported_models(module: nn.Module) -> list[Frozen]:
+    """Those inside `module`, which its `modules()` and `parameters()` leave out."""
+    return [part.frozen for part in module.modules() if isinstance(part, ImportedPolicy)]

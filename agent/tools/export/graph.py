@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ....model.imported.onnx import OnnxModel
-from ....model.imported.policy import ImportedPolicy
+from ....model.imported.policy import imported_models
 from ....model.network.mlp import ResidualMLP
 from ....model.network.settings import NETWORK_SETTINGS
 from ....model.policy.settings import POLICY_SETTINGS
@@ -41,7 +41,7 @@ class Planner(nn.Module):
     def __init__(self, policy: StoredPolicy) -> None:
         super().__init__()
         self.policy, spaces = policy.requires_grad_(False), policy.spaces
-        frozen = [part.frozen for part in policy.modules() if isinstance(part, ImportedPolicy)]
+        frozen = imported_models(policy)
         self.name = frozen[0].name if frozen else policy.settings.kind
         base = policy.base if isinstance(policy, ResidualPolicy) else policy
         network = base.architecture.network.kind

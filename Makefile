@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install quickstart test test-slow lint bench
+.PHONY: install quickstart test test-slow lint bench bench-gpu
 
 install: .venv/installed
 
@@ -37,3 +37,6 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -u benchmarks/run.py $(ARGS)
+
+bench-gpu: .venv/installed-dev
+	$(BIN)/python -u -m benchmarks.gpu $(ARGS)

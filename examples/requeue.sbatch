@@ -1,7 +1,7 @@
 #!/bin/bash
 # A run that outlives pre-emption and the time limit. The arguments are policytune's:
 #
-#   sbatch examples/requeue.sbatch --config-name=finetune base_policy_path=runs/base
+#   sbatch examples/requeue.sbatch finetune base_policy_path=runs/base
 #
 #SBATCH --cpus-per-task=8
 #SBATCH --time=04:00:00

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..util.moments import fold
+from ..util.precision import as_float64
 
 _RUNNING_KNEE = 10.0  # deviations
 _RUNNING_REACH = 40.0  # deviations: how far out a value may count in the running moments
@@ -58,11 +59,12 @@ class Scaler(nn.Module):
 
     def observe(self, raw: Tensor) -> None:
         """Fold rows [B, size] into a running mean and deviation, for when there is no data."""
-        rows = self._clip_outliers(raw).double()
-        count, mean, variance = fold(int(self.count), self.centre, self.variance, rows)
+        rows = as_float64(self._clip_outliers(raw))
+        so_far = self.centre.to(rows.device), self.variance.to(rows.device)
+        count, mean, variance = fold(int(self.count), *so_far, rows)
         self.count.fill_(count)
-        self.centre.copy_(mean)
-        self.variance.copy_(variance)
+        self.centre.copy_(mean.float())
+        self.variance.copy_(variance.float())
         # Do not magnify a spread that is only rounding error.
         deviation, size = self.variance.sqrt(), self.centre.abs()
         moves = deviation > 1e-9 + 1e-6 * size

@@ -67,7 +67,7 @@ class Spaces:
         if problem := self.mismatch(task):
             raise UserError(
                 f"{what} does not fit {task_name}: {problem}. Choose the task it was made for, "
-                "or match the keys with env.obs_map: --config-name=inspect drafts a task file."
+                "or match the keys with env.obs_map: `policytune inspect` drafts a task file."
             )
 
     def mismatch(self, task: "Spaces") -> str | None:

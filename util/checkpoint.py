@@ -22,7 +22,7 @@ def find_checkpoint(path: str | Path) -> Path:
             return path / name
     raise UserError(
         f"{path} holds no checkpoint/best.pt or last.pt. Give a run folder or a file. A policy "
-        "from elsewhere goes through --config-name=import_policy first."
+        "from elsewhere goes through `policytune import_policy` first."
     )
 
 
@@ -42,7 +42,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     if content.get("format") != "policytune":
         raise UserError(
             f"{file} is not a policytune checkpoint. "
-            "Convert it with --config-name=import_policy, or with import_dppo if DPPO wrote it."
+            "Convert it with `policytune import_policy`, or with import_dppo if DPPO wrote it."
         )
     if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise UserError(

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from itertools import chain, repeat
 from typing import Any, TextIO, cast
 
 from tqdm import tqdm
@@ -21,11 +22,15 @@ def warn(message: str) -> None:
 
 
 def _write(message: str, stream: TextIO) -> None:
-    if encoding := stream.encoding:  # a console may lack the characters of a user's text
-        message = message.encode(encoding, "backslashreplace").decode(encoding)
     with _silenced_on_failure(stream):
-        tqdm.write(message, file=stream)
+        tqdm.write(_printable(message, stream), file=stream)
         stream.flush()
+
+
+def _printable(text: str, stream: TextIO) -> str:
+    """A console may lack the characters of a user's text."""
+    encoding = stream.encoding
+    return text.encode(encoding, "backslashreplace").decode(encoding) if encoding else text
 
 
 @contextmanager
@@ -46,7 +51,7 @@ class _ForgivingStream:
 
     def write(self, text: str) -> int:
         with _silenced_on_failure(self._stream):
-            self._stream.write(text)
+            self._stream.write(_printable(text, self._stream))
         return len(text)
 
     def flush(self) -> None:
@@ -71,19 +76,27 @@ class Progress:
         self._start = self._last_line = time.monotonic()
         layout = "{l_bar}{bar}| {elapsed}{postfix}"
         self._bar = tqdm(desc=label, total=1.0, bar_format=layout) if sys.stderr.isatty() else None
+        self._below: list[tqdm[Any]] = []
 
     def show(self, done: float, status: str, news: bool = False) -> None:
-        """`done` is the share of the budget used. `news` is never left out of a log file."""
+        """`done` is the share of the budget used. `news` is never left out of a log file.
+
+        A terminal shows each further line of `status` below the bar, where it is not cut off.
+        """
         now = time.monotonic()
         left = (now - self._start) * max(1 - done, 0) / max(done - self._done_at_start, 1e-9)
-        status = f"{tqdm.format_interval(left)} left, {status}"
+        lines = f"{tqdm.format_interval(left)} left, {status}".split("\n")
         if self._bar is not None:
             self._bar.n = done
-            self._bar.set_postfix_str(status)
+            self._bar.set_postfix_str(lines[0])
+            self._below += [tqdm(bar_format="  {desc}") for _ in lines[1 + len(self._below) :]]
+            for row, line in zip(self._below, chain(lines[1:], repeat("")), strict=False):
+                row.set_description_str(line)
         elif news or now - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            say(f"{self._label} {done:4.0%}, {status}")
+            say(f"{self._label} {done:4.0%}, {' | '.join(lines)}")
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.close()
+            for row in (self._bar, *self._below):
+                row.close()

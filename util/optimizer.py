@@ -24,7 +24,8 @@ class AdamW(torch.optim.AdamW):
         self, parameters: Iterable[Tensor], lr: float, weight_decay: float, eps: float = 1e-8
     ) -> None:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
-        fused = hasattr(torch, "_fused_adamw_")  # it is private, and may go
+        # The operator is private and may go, and we have not tried it on mps.
+        fused = hasattr(torch, "_fused_adamw_") and not any(p.is_mps for p in trained)
         super().__init__(trained, lr=lr, weight_decay=weight_decay, eps=eps, fused=fused)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -38,11 +39,17 @@ class AdamW(torch.optim.AdamW):
         if not self.defaults["fused"]:
             return super().step(closure)
         loss = closure() if closure else None
+        with torch.no_grad():
+            self.step_now()
+        return loss
+
+    def step_now(self) -> None:
+        """`step` without torch's hooks and profiler marks. Call it with gradients turned off."""
+        if not self.defaults["fused"]:
+            return super().step()
         for group in self.param_groups:
             if parameters := [p for p in group["params"] if p.grad is not None]:
-                with torch.no_grad():
-                    self._step_group(parameters, group)
-        return loss
+                self._step_group(parameters, group)
 
     def _step_group(self, parameters: list[Any], group: dict[str, Any]) -> None:
         states = [self.state[parameter] for parameter in parameters]

@@ -9,7 +9,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 # Slurm ends a job with SIGTERM, and warns of it with whichever user signal was asked for.
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# Windows has no user signals, and `load_policy` imports this file there.
+_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2) if hasattr(signal, "SIGUSR1") else ()
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *_USER_SIGNALS)
 _PR_SET_PDEATHSIG = 1
 
 

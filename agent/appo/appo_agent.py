@@ -20,6 +20,7 @@ from ...model.policy.build import pack_policy
 from ...util.kl_controller import PeriodicKLController
 from ...util.state import Parts
 from ...util.stopwatch import Stopwatch
+from ..env.config import EnvConfig
 from ..env.make import task_spec
 from ..eval.guard import Fall
 from ..finetune.advantage import gae_estimator
@@ -61,6 +62,11 @@ class TrainAPPOAgent(PPOLearner):
         self.buffer = MinibatchBuffer[Experience](train.minibatch_buffer_size, train.num_sgd_iter)
         self._watch = Stopwatch()
         self._seen: dict[str, list[float]] = defaultdict(list)  # in this iteration
+
+    @property
+    def own_task(self) -> EnvConfig:
+        """`env.n_envs` is each worker's, and does not limit evaluation."""
+        return replace(self.cfg.env, n_envs=max(2, self.cfg.env.n_envs))
 
     def new_objective(self) -> Objective:
         train = self.cfg.train

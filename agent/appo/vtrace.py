@@ -44,7 +44,7 @@ def vtrace_estimator(
     """
 
     def estimate(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
-        advantages, targets = vtrace(steps, log_weights, gamma, trace_lambda)
+        advantages, targets = vtrace(steps.on_host(), log_weights, gamma, trace_lambda)
         if centre:
             rho = truncated(log_weights)
             advantages -= rho * advantages.sum() / max(rho.sum(), 1e-30)
@@ -63,7 +63,7 @@ def plain_returns(gamma: float, use_critic: bool) -> Estimator:
 
     def estimate(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         if not use_critic:
-            nothing = np.zeros_like(steps.values)
+            nothing = 0 * steps.values
             steps = steps._replace(values=nothing, next_values=nothing)
         return gae_estimator(gamma, 1.0)(steps)
 

@@ -14,7 +14,7 @@ from ...model.policy.build import unpack_policy
 from ...util.stopwatch import Stopwatch
 from ..env.base import View
 from ..env.config import EnvConfig
-from ..env.vector import make_vector_env
+from ..env.vector import make_own_vector_env
 from ..rollout.actors import Exploring
 from ..rollout.collector import Collector
 from .fragment import Fragment, Weights, as_arrays, changing_tensors
@@ -53,7 +53,7 @@ class Worker:
         self._setup, self._policy = setup, unpack_policy(setup.policy)
         use_kernel(self._policy, choose_kernel(setup.kernel))
         n_envs = setup.env.n_envs
-        envs = make_vector_env(setup.env, setup.view, n_envs, self._policy.act_steps, 1)
+        envs = make_own_vector_env(setup.env, setup.view, n_envs, self._policy.act_steps, 1)
         self._collector = Collector(Exploring(self._policy, keep_params=True), envs, n_envs, seed)
         self._watch = Stopwatch()
 

@@ -1,15 +1,21 @@
 """The simulator interface: batched resets and steps, for any subset of the environments.
 
 Shapes: n environments in a call, To observations of history, A actions in a chunk, Da the
-action size. Arrays are NumPy's, in the task's units.
+action size. Arrays are NumPy's, in the task's units. Only under `View.on_device` may observations
+and actions be a GPU's tensors.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+from .arrays import Array, library
+
+Arrays = dict[str, Array]
+# For each of n episodes, what its `reset(options=)` is given.
+Options = Sequence[dict[str, Any] | None] | None
 
 # The `info` entry in which a task may state the episode's return so far, apart from its reward.
 REPORTED_RETURN = "reported_return"
@@ -23,6 +29,7 @@ class View:
 
     keys: list[str]
     history: int
+    on_device: bool = False  # leave a GPU simulator's observations there, and take actions there
 
 
 class Chunk(NamedTuple):
@@ -75,17 +82,27 @@ class Chunk(NamedTuple):
 
     def invalid(self) -> np.ndarray:
         """[n]: episodes that were dropped, or gave NaN. Ignore their rows, and reset them."""
-        invalid = ~(np.isfinite(self.reward) & np.isfinite(self.score) & finite_rows(self.obs))
+        invalid = ~(np.isfinite(self.reward) & np.isfinite(self.score)) | spoiled_rows(self.obs)
         return invalid if self.dropped is None else invalid | self.dropped
 
 
-def finite_rows(obs: Arrays) -> np.ndarray:
+def finite_rows(obs: Arrays) -> Array:
     """[n]: whether each environment's observation is free of NaN and infinity."""
-    finite = np.ones(len(next(iter(obs.values()))), bool)
+    first = next(iter(obs.values()))
+    xp = library(first)
+    finite = np.ones(len(first), bool) if xp is np else first.new_ones(len(first), dtype=xp.bool)
     for array in obs.values():
-        if array.dtype.kind == "f":
-            finite &= np.isfinite(array).reshape(len(finite), -1).all(1)
+        if array.itemsize > 1:  # and not an image
+            each = xp.isfinite(array)
+            if xp is not np or not each.all():  # the quicker look, where it costs no wait
+                finite &= each.reshape(len(finite), -1).all(1)
     return finite
+
+
+def spoiled_rows(obs: Arrays) -> np.ndarray:
+    """[n], on the host: those with NaN or infinity. What is given on a GPU never has any."""
+    first = next(iter(obs.values()))
+    return ~finite_rows(obs) if isinstance(first, np.ndarray) else np.zeros(len(first), bool)
 
 
 class VectorEnv(Protocol):
@@ -97,19 +114,20 @@ class VectorEnv(Protocol):
     observations that it is given.
     """
 
-    def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
+    def reset(self, ids: np.ndarray, seeds: list[int], options: Options = None) -> Arrays:
         """Start a new episode in each of `ids`, abandoning any that is under way.
 
         Args:
             ids: [n] environment numbers, ascending.
-            seeds: one for each. A natively vectorised simulator may take only the first, and only
-                when all its environments are reset.
+            seeds: one for each. If the class sets `seeded = False`, the first seeds the whole
+                simulator, which abandons every episode. Give none to reset only `ids`.
+            options: one for each, or None.
 
         Returns:
             Each key of the `View` as [n, To, ...]. The first observation fills the history.
         """
 
-    def step(self, ids: np.ndarray, actions: np.ndarray) -> Chunk:
+    def step(self, ids: np.ndarray, actions: Array) -> Chunk:
         """Run a chunk of actions in each of `ids`.
 
         Args:

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from ...util.console import warn
 from ...util.errors import RunError
-from .base import MOST_FAILURES, Arrays, Chunk, View
+from .base import MOST_FAILURES, Arrays, Chunk, Options, View
 from .config import EnvConfig
 from .make import make_env
 from .single import Outcome, SingleEnv
@@ -38,18 +38,20 @@ class LocalEnvs:
         self._watchdog = Watchdog(cfg.step_timeout if watched else np.inf)
         self._hangs = 0  # since an episode last ended
 
-    def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
-        for index, seed in zip(ids.tolist(), seeds, strict=True):
-            while not self._begin(index, seed):  # `_discard` raises if it keeps hanging
+    def reset(self, ids: np.ndarray, seeds: list[int], options: Options = None) -> Arrays:
+        for index, seed, given in zip(
+            ids.tolist(), seeds, options or [None] * len(ids), strict=True
+        ):
+            while not self._begin(index, seed, given):  # `_discard` raises if it keeps hanging
                 pass
         return self._observe([self._envs[index] for index in ids.tolist()])
 
-    def _begin(self, index: int, seed: int) -> bool:
+    def _begin(self, index: int, seed: int, options: dict[str, Any] | None) -> bool:
         if new := index not in self._envs:
             self._envs[index] = SingleEnv(self._make(self._cfg, self._spec), self._cfg, self._view)
         try:
             with self._watchdog.watching(building=new):
-                self._envs[index].reset(seed)
+                self._envs[index].reset(seed, options)
         except SimulatorTimeout as cause:
             self._discard(index, cause)
         return index in self._envs

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from mujoco import rollout
 
-from .base import Arrays, Chunk, View
+from .base import Arrays, Chunk, Options, View
 from .config import EnvConfig
 from .make import make_env
 from .spaces import to_simulator
@@ -58,9 +58,9 @@ class LocomotionEnvs:
         self._engines = [(rollout.Rollout(), mujoco.MjData(model)) for _ in range(n_threads)]
         self._pool = ThreadPoolExecutor(max(1, n_threads - 1))
 
-    def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
-        for index, seed in zip(ids, seeds, strict=True):
-            self._history[index] = self._env.reset(seed=seed)[0]
+    def reset(self, ids: np.ndarray, seeds: list[int], options: Options = None) -> Arrays:
+        for index, seed, given in zip(ids, seeds, options or [None] * len(ids), strict=True):
+            self._history[index] = self._env.reset(seed=seed, options=given)[0]
             mujoco.mj_getState(self._env.model, self._env.data, self._state[index], _PHYSICS)
             self._warm_start[index] = self._env.data.qacc_warmstart
         self._length[ids] = 0

@@ -7,7 +7,7 @@ import inspect
 import io
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -17,16 +17,23 @@ from ...model.spaces import Spaces
 from ...util.console import warn
 from ...util.errors import UserError, first_line
 from ...util.imports import import_class, import_extra, import_name
-from .adapters import ADAPTERS
+from .adapters import ADAPTERS, MANISKILL
+from .batched import Batched, ordinary_tensors
 from .config import TASK_KEYS, EnvConfig
+from .instance import Held, hold, release
 from .mapping import KeyMap, cameras_of, needs_render
-from .probe import check_seeding, check_success_key
-from .render import Renderable
+from .probe import SuccessKeyCheck, check_batch_seeding, check_seeding, check_success_key
+from .render import Renderable, own_renderer
 from .robosuite_task import ROBOSUITE, robosuite_limit
 from .unbatch import Unbatched
 from .watchdog import SimulatorTimeout, Watchdog
 
-_EXTRAS = {"gymnasium_robotics": "adroit", "gym_pusht": "pusht", "metaworld": "metaworld"}
+_EXTRAS = {
+    "gymnasium_robotics": "adroit",
+    "gym_pusht": "pusht",
+    "metaworld": "metaworld",
+    "mani_skill.envs": "maniskill",
+}
 # What environments and wrappers raise for bad arguments.
 _ARGUMENT_ERRORS = (
     gymnasium.error.Error,
@@ -37,7 +44,17 @@ _ARGUMENT_ERRORS = (
     AssertionError,
 )
 
-_described: dict[str, Spaces] = {}
+
+class Task(NamedTuple):
+    """What only building a task tells."""
+
+    spaces: Spaces
+    batched: bool  # one instance holds all `env.n_envs` copies, for training and evaluation
+    seeded: bool  # a seed fixes an episode, as far as is known
+    limit: int | None  # the time limit that a vector environment states
+
+
+_described: dict[str, Task] = {}
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -65,6 +82,8 @@ def task_spec(cfg: EnvConfig) -> EnvSpec:
         spec = find_spec(cfg.name)
         if spec.id == ROBOSUITE:
             return replace(spec, max_episode_steps=robosuite_limit(cfg.kwargs.get("env_name")))
+        if any(each.entry_point.startswith("mani_skill.") for each in spec.additional_wrappers):
+            return replace(ADAPTERS[MANISKILL], kwargs={"task": spec.id})
         return spec
     if not callable(target := import_name(cfg._target_, "env._target_")):
         raise UserError(f"env._target_: {cfg._target_!r} is neither a class nor a function.")
@@ -76,7 +95,9 @@ def task_spec(cfg: EnvConfig) -> EnvSpec:
 
 
 def time_limit(cfg: EnvConfig) -> int | None:
-    return cfg.max_episode_steps or task_spec(cfg).max_episode_steps
+    spec = task_spec(cfg)
+    limit = cfg.max_episode_steps or spec.max_episode_steps
+    return describe_task(cfg).limit if not limit and is_native(cfg, spec) else limit
 
 
 def is_native(cfg: EnvConfig, spec: EnvSpec) -> bool:
@@ -87,7 +108,7 @@ def make_env(cfg: EnvConfig, spec: EnvSpec, frames: bool = False) -> gymnasium.E
     """`spec` is passed in so that a worker can make an id that only its parent registered."""
     if is_native(cfg, spec):
         return Unbatched(make_native(cfg, spec, 1, frames), cfg.max_episode_steps)
-    with _making(cfg):
+    with _making(cfg), own_renderer(spec.entry_point):
         kwargs = _kwargs(cfg, spec.entry_point, frames or needs_render(cfg.obs_map))
         env = gymnasium.make(
             spec, max_episode_steps=cfg.max_episode_steps, disable_env_checker=True, **kwargs
@@ -100,17 +121,49 @@ def make_renderable_env(cfg: EnvConfig, spec: EnvSpec) -> gymnasium.Env[Any, Any
     return Renderable(make_env(cfg, spec, frames=True))
 
 
-def make_native(cfg: EnvConfig, spec: EnvSpec, n_envs: int, frames: bool = False) -> Any:
-    with _making(cfg):
-        if spec.vector_entry_point is None:
+def make_native(cfg: EnvConfig, spec: EnvSpec, n_envs: int, frames: bool = False) -> Batched:
+    """Not by `gymnasium.make_vec`, which refuses ManiSkill's ids and overwrites EnvPool's spec."""
+    with _making(cfg), ordinary_tensors(), own_renderer(spec.vector_entry_point):
+        if (maker := spec.vector_entry_point) is None:
             raise ValueError("env.vectorized is set, but its id has no vector_entry_point")
         if needs_render(cfg.obs_map):
             raise ValueError("a vector environment must give its images as observations")
-        kwargs = _kwargs(cfg, spec.vector_entry_point, frames)
-        envs = gymnasium.make_vec(spec, n_envs, "vector_entry_point", **kwargs)
+        kwargs = {**copy.deepcopy(spec.kwargs), **_kwargs(cfg, maker, frames)}
+        if limit := cfg.max_episode_steps if spec.id in ADAPTERS else spec.max_episode_steps:
+            kwargs.setdefault("max_episode_steps", limit)
+        create = load_env_creator(maker) if isinstance(maker, str) else maker
+        envs: Any = create(num_envs=n_envs, **kwargs)
+        if not isinstance(envs, VectorEnv) and hasattr(getattr(envs, "unwrapped", 0), "num_envs"):
+            from .adapters.isaaclab import IsaacLab  # late, since it imports torch
+
+            envs = IsaacLab(envs)  # a gymnasium.Env that is batched all the same
         if not isinstance(envs, VectorEnv) or envs.num_envs != n_envs:
             raise ValueError(f"it gave {envs}, not a gymnasium VectorEnv of num_envs={n_envs}")
-    return _wrap(envs, cfg, VectorWrapper)
+    return Batched(_wrap(envs, cfg, VectorWrapper))
+
+
+def held_batch(cfg: EnvConfig, spec: EnvSpec) -> Batched:
+    return hold(cfg, lambda: make_native(cfg, spec, cfg.n_envs))
+
+
+def lone_env(cfg: EnvConfig, spec: EnvSpec) -> gymnasium.Env[Any, Any]:
+    """The one instance of `env.n_envs=1`. It may be a robot, and so is never probed."""
+    env = Held(hold(cfg, lambda: make_env(cfg, spec)))
+    return env if cfg.success_key is None else SuccessKeyCheck(env, cfg)
+
+
+@contextlib.contextmanager
+def trial_env(cfg: EnvConfig, limit: int) -> Iterator[tuple[gymnasium.Env[Any, Any], EnvConfig]]:
+    """A plain environment and its config. It has this time `limit`, unless it is the only one."""
+    spec = task_spec(cfg)
+    if cfg.n_envs == 1:
+        yield lone_env(cfg, spec), cfg
+    elif describe_task(cfg).batched:
+        yield Unbatched(held_batch(cfg, spec), cfg.max_episode_steps), cfg
+    else:
+        patient = replace(cfg, max_episode_steps=limit)
+        with contextlib.closing(make_env(patient, spec)) as env:
+            yield env, patient
 
 
 @contextlib.contextmanager
@@ -147,15 +200,49 @@ def _wrap(env: Any, cfg: EnvConfig, base: type) -> Any:
 
 
 def describe_env(cfg: EnvConfig) -> Spaces:
-    """The task's spaces, under the dataset's keys. A task is built for this once per process."""
-    spec = task_spec(cfg)
-    task = repr([spec, *(getattr(cfg, name) for name in TASK_KEYS)])
-    if task not in _described:
-        with contextlib.closing(make_env(cfg, spec)) as env:
+    """The task's spaces, under the dataset's keys."""
+    return copy.deepcopy(describe_task(cfg).spaces)
+
+
+def describe_task(cfg: EnvConfig) -> Task:
+    """A task is built and tried for this once per process."""
+    if (task := _identity(cfg)) not in _described:
+        _described[task] = _describe(cfg, task_spec(cfg))
+    return _described[task]
+
+
+def is_known_to_ignore_seeds(cfg: EnvConfig) -> bool:
+    return (task := _described.get(_identity(cfg))) is not None and not task.seeded
+
+
+def _identity(cfg: EnvConfig) -> str:
+    return repr([task_spec(cfg), cfg.n_envs == 1, *(getattr(cfg, name) for name in TASK_KEYS)])
+
+
+def _describe(cfg: EnvConfig, spec: EnvSpec) -> Task:
+    if cfg.n_envs == 1:
+        env = lone_env(cfg, spec)
+        limit = getattr(env.unwrapped, "max_episode_steps", None)
+        return Task(spaces_of(env, cfg)[0], batched=False, seeded=True, limit=limit)
+    if is_native(cfg, spec):
+        if not (sim := held_batch(cfg, spec)).seeds_each:
+            env = Unbatched(sim, cfg.max_episode_steps)
             spaces, keys = spaces_of(env, cfg)
-            _probe(env, cfg, spec, keys)
-        _described[task] = spaces
-    return copy.deepcopy(_described[task])
+            with _trying(cfg):
+                check_success_key(env, cfg)
+                check_batch_seeding(sim, cfg, keys)
+            return Task(spaces, batched=True, seeded=False, limit=sim.limit)
+        release()  # gymnasium's own vectors hold plain environments, and there may be many
+
+    def another() -> Any:
+        return make_native(cfg, spec, 2) if is_native(cfg, spec) else make_env(cfg, spec)
+
+    with contextlib.closing(make_env(cfg, spec)) as env:
+        (spaces, keys), seeded = spaces_of(env, cfg), True
+        with _trying(cfg):
+            check_success_key(env, cfg)
+            seeded = check_seeding(env, cfg, keys, another)
+    return Task(spaces, batched=False, seeded=seeded, limit=None)
 
 
 def spaces_of(env: gymnasium.Env[Any, Any], cfg: EnvConfig) -> tuple[Spaces, KeyMap]:
@@ -165,14 +252,10 @@ def spaces_of(env: gymnasium.Env[Any, Any], cfg: EnvConfig) -> tuple[Spaces, Key
     return keys.describe(env.action_space), keys
 
 
-def _probe(env: gymnasium.Env[Any, Any], cfg: EnvConfig, spec: EnvSpec, keys: KeyMap) -> None:
-    def another() -> Any:
-        return make_native(cfg, spec, 2) if is_native(cfg, spec) else make_env(cfg, spec)
-
+@contextlib.contextmanager
+def _trying(cfg: EnvConfig) -> Iterator[None]:
     try:
         with Watchdog(cfg.step_timeout).watching():
-            if cfg.success_key is not None:
-                check_success_key(env, cfg)
-            check_seeding(env, cfg, keys, another)
+            yield
     except SimulatorTimeout as cause:  # a run survives hangs, so let it begin
         warn(f"A first trial of {cfg.name} was given up. {cause}")

@@ -7,11 +7,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import iterate
 
 from ...model.expressions import Part
 from ...model.spaces import Spaces, channels_first
 from ...util.errors import UserError, suggest
+from .arrays import Array, library, to_device
 from .obs_map import ImageRule, parse_obs_map
 from .observations import checked_image
 from .render import render_frame
@@ -45,7 +45,7 @@ class KeyMap:
         self._cameras = {name: f for name, f in cameras.items() if name not in self._reader.leaves}
         names = [*self._reader.leaves, *(name for name in self._cameras if name != RENDER)]
         self._rules = parse_obs_map(obs_map) or {name: [Part(name)] for name in names}
-        self.keys, self._one_hot = list(self._rules), self._reader.one_hot()
+        self.keys = list(self._rules)
         # The keys that must be rendered.
         self.drawn = {
             name for name, rule in self._rules.items() if _whole_key(rule) in self._cameras
@@ -60,16 +60,19 @@ class KeyMap:
         parts = [self._fetch(observation, part.key).ravel()[part.span] for part in rule]
         return np.concatenate(parts, dtype=np.float32)
 
-    def read_batch(self, batch: Any, space: gymnasium.Space[Any], name: str) -> np.ndarray:
-        """`read` for a vector environment's observation, which lies in `space`: [N, ...]."""
+    def read_batch(self, batch: Any, name: str) -> Array:
+        """`read` for a vector environment's observation: [N, ...]. Tensors stay where they are."""
         rule = self._rules[name]
-        if isinstance(rule, ImageRule) or any(part.key in self._one_hot for part in rule):
-            return np.array([self.read(row, name) for row in iterate(space, batch)])
-        arrays = [self._reader.read(batch, part.key) for part in rule]
+        if isinstance(rule, ImageRule):
+            images = self._reader.read_batch(batch, rule.camera)
+            if isinstance(images, np.ndarray):
+                return np.array([_edit(image, rule) for image in images])
+            return _edit_tensors(images, rule)
+        arrays = [self._reader.read_batch(batch, part.key) for part in rule]
         if _whole_key(rule) and arrays[0].ndim > 1:
             return arrays[0]
         parts = [a.reshape(len(a), -1)[:, part.span] for a, part in zip(arrays, rule, strict=True)]
-        return np.concatenate(parts, 1)
+        return library(parts[0]).concatenate(parts, 1)
 
     def _fetch(self, observation: Any, source: str) -> np.ndarray:
         if source in self._cameras:
@@ -117,6 +120,31 @@ def _whole_key(rule: ImageRule | list[Part]) -> str | None:
     if isinstance(rule, ImageRule):
         return rule.camera
     return rule[0].key if rule == [Part(rule[0].key)] else None
+
+
+def _edit_tensors(images: Array, rule: ImageRule) -> Array:
+    """`_edit` for a tensor of N images. A resized value may differ from Pillow's by 1."""
+    if channels_first(images.shape[1:]):
+        images = images.permute(0, 2, 3, 1)
+    images = images.flip([axis + 1 for axis in _FLIPS[rule.flip]])
+    if rule.crop:
+        top, left, height, width = rule.crop
+        images = images[:, top : top + height, left : left + width]
+    if rule.resize and list(images.shape[1:3]) != rule.resize:
+        sizes = zip(images.shape[1:3], rule.resize, strict=True)
+        down, across = (to_device(_box_weights(*size), images.device) for size in sizes)
+        resized = library(images).einsum("yh,nhwc,xw->nyxc", down, images.float(), across)
+        images = resized.round().to(images.dtype)
+    return images.contiguous()
+
+
+@functools.cache
+def _box_weights(old: int, new: int) -> np.ndarray:
+    """[new, old]: what each pixel counts for in Pillow's resizing."""
+    from PIL import Image
+
+    identity = Image.fromarray(np.eye(old, dtype=np.float32))
+    return np.array(identity.resize((old, new), Image.Resampling.BOX))
 
 
 def _edit(image: np.ndarray, rule: ImageRule) -> np.ndarray:

@@ -4,232 +4,299 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector import AutoresetMode
 
-from ...util.console import warn
-from ...util.errors import RunError, UserError
-from .base import REPORTED_RETURN, Arrays, Chunk, View, finite_rows
+from ...util.errors import RunError
+from .arrays import (
+    Array,
+    blend,
+    is_tensor,
+    library,
+    map_leaves,
+    put,
+    take,
+    to_device,
+    to_host,
+    to_host_together,
+)
+from .base import REPORTED_RETURN, Arrays, Chunk, Options, View, finite_rows
+from .batched import Batched, entries, final_obs
 from .config import EnvConfig
-from .make import make_native
 from .mapping import KeyMap
+from .probe import check_ends
 from .single import refuse_endless
-from .spaces import to_simulator
 from .success import read_successes
 from .watchdog import SimulatorTimeout, Watchdog
 
 
 class NativeEnvs:
-    """Adapts a gymnasium vector environment of N copies to `VectorEnv`.
+    """Adapts a batched simulator of N copies to `VectorEnv`.
 
-    Every copy acts at every step, so an idle one repeats the first chunk of its last episode.
-    If single copies can be reset, those steps are discarded. If copies only reset themselves,
-    the caller takes over an episode that has already begun, with the reward earned so far.
+    Every copy acts at every step. In `step`, what a copy does after its episode's end is thrown
+    away, so it must be reset. If single copies cannot be, the class `staggers`: training then
+    calls `step_until_free`, in which no action is out of place.
+
+    All sums are masked, and stay on the simulator's device until `_totals` fetches them.
     """
 
     lockstep = True  # an episode that is left out of a step does not wait
+    # [N] each, from `_start_afresh`
+    _length: Array
+    _reported: Array
+    _spoiled: Array
+    _ages: np.ndarray
+    _stuck: np.ndarray
 
-    def __init__(self, cfg: EnvConfig, spec: EnvSpec, view: View, n_envs: int) -> None:
-        self._cfg, self._view = cfg, view
-        envs = self._envs = make_native(cfg, spec, n_envs)
-        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._seeds_each = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self._resets_each = self._seeds_each or self._mode is AutoresetMode.DISABLED
-        if not self._resets_each and (cfg.end_on_success or cfg.max_episode_steps):
-            envs.close()
-            raise UserError(
-                f"{cfg.name} resets its copies itself, so env.end_on_success and "
-                "env.max_episode_steps cannot end their episodes. Set them through env.kwargs."
-            )
-        self._map = KeyMap(cfg.obs_map, envs.single_observation_space, {})
-        self._history: Arrays = {}  # [N, To, ...], of the episode that the caller plays
+    def __init__(self, cfg: EnvConfig, sim: Batched, view: View, owned: bool) -> None:
+        """A simulator that is not `owned` is left open."""
+        self._cfg, self._sim, self._view, self._owned = cfg, sim, view, owned
+        self._map = KeyMap(cfg.obs_map, sim.observation_space, {})
+        self._watchdog = Watchdog(cfg.step_timeout)
         self._now: Arrays = {}  # [N, ...]
-        self._first: Arrays = {}  # [N, ...], from the last reset of all
-        self._opening = np.empty(0)  # [N, A, ...]: the first chunk of each one's last episode
-        self._playing = np.zeros(n_envs, bool)  # the caller is playing this copy's episode
-        self._resetting = np.zeros(n_envs, bool)  # its next step is only a reset
-        self._fresh = np.ones(n_envs, bool)  # yet to get its episode's first chunk
-        self._length = np.zeros(n_envs, np.int64)
-        # What each copy has done that no chunk has reported yet.
-        self._reward, self._steps = np.zeros(n_envs), np.zeros(n_envs, np.int64)
-        self._succeeded = np.zeros(n_envs, bool)
-        self._score = np.zeros(n_envs)
-        self._reported = np.zeros(n_envs)  # the return of each copy's episode so far
-        self._diverged = np.zeros(n_envs, bool)  # gave NaN in an episode that only it can end
-        self._watchdog, self._warned = Watchdog(cfg.step_timeout), False
+        self._call(check_ends, sim, cfg, self._map)
+        self.seeded, self.staggers = sim.seeds_each, sim.mask_option is None
+        self._limit = None if self.staggers else cfg.max_episode_steps
+        self._playing = np.zeros(sim.n, bool)  # the caller is playing this copy's episode
 
-    def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _call(self, method: Callable[..., Any], *args: Any) -> Any:
         try:
             with self._watchdog.watching(building=not self._now):
-                return method(*args, **kwargs)
+                return method(*args)
         except SimulatorTimeout as cause:
             raise RunError(
                 f"{self._cfg.name} hung, and a vector environment cannot be restarted. {cause}"
             ) from None
 
+    # Where the arrays are
+
+    def _here(self, value: Any) -> Array:
+        if self._device is None:
+            return np.asarray(to_host(value))
+        return to_device(value if is_tensor(value) else np.array(value), self._device)
+
+    def _flags(self, value: Any) -> Array:
+        flags = self._here(value).reshape(self._sim.n)
+        return flags.astype(bool, copy=False) if self._device is None else flags.bool()
+
+    def _mask(self, ids: np.ndarray) -> np.ndarray:
+        mask = np.zeros(self._sim.n, bool)
+        mask[self._rows(ids)] = True
+        return mask
+
+    def _clear(self, ids: np.ndarray, *columns: Array) -> None:
+        rows = self._rows(ids) if self._device is None else self._here(ids)
+        for column in columns:
+            if self._device is None:
+                column[rows] = 0
+            else:
+                column.index_fill_(0, rows, 0)
+
+    def _rows(self, ids: np.ndarray) -> Any:
+        """An index for arrays on the host. A slice is many times quicker."""
+        return slice(None) if len(ids) == self._sim.n else ids
+
     def _read(self, batch: Any) -> Arrays:
-        space = self._envs.observation_space
-        return {name: self._map.read_batch(batch, space, name) for name in self._view.keys}
+        if self._device is None and self._sim.device is not None:
+            batch = map_leaves(to_host, batch)
+        return {name: self._map.read_batch(batch, name) for name in self._view.keys}
 
-    def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
+    # Starting episodes
+
+    def reset(self, ids: np.ndarray, seeds: list[int], options: Options = None) -> Arrays:
+        asked, sim = self._mask(ids), self._sim
         self._playing[ids] = False
-        asked = np.isin(np.arange(len(self._playing)), ids)
-        everyone = not self._playing.any()
-        if everyone or self._resets_each:
-            seed: Any = seeds[0] if everyone else None
-            if self._seeds_each:
-                seed_of = dict(zip(ids.tolist(), seeds, strict=True))
-                seed = [seed_of.get(index) for index in range(len(asked))]
-            self._restart(np.ones_like(asked) if everyone else asked, seed)
-        if everyone:
-            self._first = {name: array.copy() for name, array in self._now.items()}
-            self._history = {
-                name: array[:, None].repeat(self._view.history, 1)
-                for name, array in self._now.items()
-            }
-        # A copy that resets at its next step has no first observation yet. Use an earlier first
-        # one: its final observation would teach the critic that terminal states are valuable.
-        waiting = asked & self._resetting
+        seed: Any = seeds[0] if seeds else None
+        if self.seeded:
+            seed_of = dict(zip(ids.tolist(), seeds, strict=True))
+            seed = [seed_of.get(index) for index in range(sim.n)]
+        if not self._playing.any() if self.seeded else seeds:
+            self._start_afresh(self._call(sim.reset, seed))
+        elif not self.staggers:
+            self._now = self._read(self._call(sim.reset, seed, asked))
+        for index, given in zip(ids, options or (), strict=False):  # one dict serves a call
+            self._now = self._read(self._call(sim.reset, seed, self._mask(index[None]), given))
+        self._playing[ids], self._ages[ids], self._stuck[ids] = True, 0, False
+        self._clear(ids, self._length, self._reported)
         for name, history in self._history.items():
-            history[ids] = self._now[name][ids, None]
-            history[waiting] = self._first[name][waiting, None]
-        self._playing[ids] = self._fresh[ids] = True
-        obs = {name: history[ids] for name, history in self._history.items()}
-        if self._resets_each or (finite := finite_rows(obs)).all():
-            return obs
-        self._diverged[ids] |= ~finite
-        return _zeroed(obs, ~finite)
+            put(history, ids, take(self._now[name], ids)[:, None])
+        obs = self._observe(ids)
+        put(self._spoiled, ids, ~finite_rows(obs))
+        return _without_nan(obs)
 
-    def _restart(self, mask: np.ndarray, seed: Any = None) -> None:
-        options = None if mask.all() else {"reset_mask": mask.copy()}
-        self._now = self._read(self._call(self._envs.reset, seed=seed, options=options)[0])
-        self._resetting[mask], self._length[mask], self._reported[mask] = False, 0, 0
-        self._diverged[mask] = False
-        self._clear_totals(mask)
+    def _start_afresh(self, batch: Any) -> None:
+        device, n = self._sim.device, self._sim.n
+        on_gpu = self._view.on_device and device is not None and device.type != "cpu"
+        self._device = device if on_gpu else None
+        self._now = self._read(batch)
+        self._history = {  # [N, To, ...]
+            name: library(array).stack([array] * self._view.history, 1)
+            for name, array in self._now.items()
+        }
+        precision = np.float32 if on_gpu and device.type == "mps" else np.float64
+        # Of each episode so far: its steps, its score, and whether it began with NaN.
+        self._length, self._reported = (self._here(np.zeros(n, x)) for x in (np.int64, precision))
+        self._spoiled = self._here(np.zeros(n, bool))
+        # Of each chunk so far.
+        self._reward, self._score = self._here(np.zeros((2, n), precision))
+        self._steps = self._here(np.zeros(n, np.int64))
+        self._live, self._terminated, self._truncated, self._success = self._here(
+            np.zeros((4, n), bool)
+        )
+        self._plans: Any = None  # [N, A, ...]
+        # The rest is on the host.
+        self._played, self._ages = np.zeros((2, n), np.int64)  # of the plan; of the episode
+        self._resetting = np.zeros(n, bool)  # its next step is only a reset
+        self._stuck = np.zeros(n, bool)  # gave NaN in an episode that only it can end
 
-    def _clear_totals(self, rows: np.ndarray) -> None:
-        self._reward[rows], self._steps[rows], self._succeeded[rows] = 0.0, 0, False
-        self._score[rows] = 0.0
+    def _observe(self, ids: np.ndarray) -> Arrays:
+        return {name: take(history, ids) for name, history in self._history.items()}
 
-    def step(self, ids: np.ndarray, actions: np.ndarray) -> Chunk:
-        chunks = self._for_all_copies(ids, to_simulator(actions, self._envs.single_action_space))
-        live = np.isin(np.arange(len(chunks)), ids)
-        chunk = Chunk.empty(self._history)  # a row for every copy
+    # Playing chunks
+
+    def step(self, ids: np.ndarray, actions: Array) -> Chunk:
+        self._begin_chunks(ids, actions)
         for index in range(actions.shape[1]):
-            if index and not self._resets_each and not live[ids].all():
-                self._warn_of_late_starts()
-            chunks[~live, index] = self._opening[~live, index]
-            stopped, cut = self._advance(chunks[:, index].copy(), live)
-            ended = stopped | cut
-            done = live & (ended | (index == actions.shape[1] - 1))
-            chunk.reward[done], chunk.steps[done] = self._reward[done], self._steps[done]
-            chunk.terminated[done], chunk.truncated[done] = stopped[done], cut[done]
-            chunk.success[done], chunk.score[done] = self._succeeded[done], self._score[done]
-            self._clear_totals(done | ended)
-            self._playing &= ~ended
-            if self._mode is AutoresetMode.DISABLED and ended.any():
-                self._restart(ended)
-            if not (live := live & ~ended).any():
+            self._advance(self._plans[:, index])
+            if self._device is None and not self._live.any():
                 break
-        if not self._cfg.max_episode_steps:
-            refuse_endless(self._cfg, self._length.max())
-        obs = {name: history[ids] for name, history in self._history.items()}
-        chunk = Chunk(obs, *(column[ids] for column in chunk[1:] if column is not None))
-        return chunk if self._resets_each else self._mark_stuck(ids, chunk)
+        self._live = self._live & ~self._live
+        return self._report(ids, self._totals())
+
+    def step_until_free(self, ids: np.ndarray, actions: Array) -> tuple[np.ndarray, Chunk]:
+        """Give `ids` their next chunks, and step all copies until some have finished one.
+
+        Returns those copies and their chunks. They are the `ids` of the next call, and any whose
+        episode is over is `reset` first, which takes up the episode that it has begun itself.
+        """
+        self._begin_chunks(ids, actions)
+        self._played[ids], (n, size) = 0, self._plans.shape[:2]
+        plans, firsts = self._plans.reshape(n * size, *self._plans.shape[2:]), np.arange(n) * size
+        while True:
+            self._advance(take(plans, firsts + np.minimum(self._played, size - 1)))
+            self._played += 1
+            totals = self._totals()
+            ended = totals[3] | totals[4]
+            free = ended | (self._played >= size)
+            if self._sim.mode is AutoresetMode.NEXT_STEP:  # its first observation is yet to come
+                self._resetting = ended & ~self._resetting
+                free &= ~self._resetting
+            if len(ids := free.nonzero()[0]):
+                return ids, self._mark_stuck(ids, self._report(ids, totals))
+
+    def _begin_chunks(self, ids: np.ndarray, actions: Array) -> None:
+        chunks, n = self._sim.fit(self._here(actions)), self._sim.n
+        if len(ids) == n:
+            self._plans = chunks
+        else:
+            if self._plans is None or self._plans.shape[1] != chunks.shape[1]:
+                self._plans = take(chunks, np.zeros(n, np.int64))  # any valid action will do
+            put(self._plans, ids, chunks)
+        flags = self._terminated, self._truncated, self._success
+        self._clear(ids, self._reward, self._score, self._steps, *flags)
+        self._live = self._live | self._here(self._mask(ids))
+
+    def _advance(self, action: Array) -> None:
+        """One step of every copy. It counts for those that are live."""
+        cfg, sim, live, xp = self._cfg, self._sim, self._live, library(self._live)
+        batch, reward, terminated, truncated, infos = self._call(sim.step, action)
+        reward = self._here(reward).reshape(sim.n)
+        terminated, truncated = self._flags(terminated), self._flags(truncated)
+        own_end = terminated | truncated
+        self._now = self._read(batch)
+        seen = self._with_final(infos, own_end)
+        self._length += live
+        self._steps += live
+        if self._limit:
+            truncated = truncated | (self._length == self._limit)
+        success = self._successes(infos, own_end, reward, seen)
+        reward, terminated, success = cfg.judge(reward, terminated, truncated, success)
+        gain = reward = xp.where(live, reward, 0)
+        if not cfg.reward_from_success:
+            for rows, stated in self._entries(infos, REPORTED_RETURN, own_end):
+                gain = xp.where(rows, self._here(stated) - self._reported, gain)
+        self._reward += reward
+        self._score += gain
+        self._reported += gain
+        self._terminated |= live & terminated
+        self._truncated |= live & truncated
+        self._success |= success
+        self._live = live & ~(terminated | truncated)
+        for name, history in self._history.items():
+            moved = seen[name][:, None]
+            if self._view.history > 1:
+                moved = xp.concatenate([history[:, 1:], moved], 1)
+            self._history[name] = blend(live, moved, history)
+        if sim.stops_at_end and (over := to_host(own_end)).any():
+            self._call(sim.reset, None, over)
+
+    def _entries(self, infos: dict[str, Any], key: str, ended: Array) -> list[tuple[Array, Any]]:
+        """Each with a mask of the live copies that it speaks for."""
+        return [
+            (rows & self._live & (True if given is None else self._flags(given)), values)
+            for rows, given, values in entries(infos, key, ended)
+        ]
+
+    def _successes(self, infos: dict[str, Any], ended: Array, reward: Array, seen: Arrays) -> Array:
+        success, key = ended & ~ended, self._cfg.success_key
+        for rows, values in self._entries(infos, key, ended) if key else ():
+            if not (
+                str(getattr(values, "dtype", "")).endswith("bool") and values.shape == rows.shape
+            ):
+                sound = rows & library(reward).isfinite(reward) & finite_rows(seen)
+                values = read_successes(map_leaves(to_host, values), to_host(sound), str(key))
+            success = success | (rows & self._here(values))
+        return success
+
+    def _with_final(self, infos: dict[str, Any], ended: Array) -> Arrays:
+        """This step's observations, with the last one of each episode that was reset at once."""
+        final = final_obs(infos)
+        if self._sim.mode is not AutoresetMode.SAME_STEP and final is None:
+            return self._now
+        if self._device is None and not ended.any():
+            return self._now
+        if final is None:  # the one before it is nearer than the next episode's first
+            last = {name: history[:, -1] for name, history in self._history.items()}
+        elif getattr(final, "dtype", None) == np.dtype(object):  # gymnasium's: one for each copy
+            last = {name: array.copy() for name, array in self._now.items()}
+            for name, array in last.items():
+                array[ended] = [self._map.read(final[row], name) for row in np.flatnonzero(ended)]
+        else:
+            last = self._read(final)
+        return {name: blend(ended, last[name], now) for name, now in self._now.items()}
+
+    def _totals(self) -> list[np.ndarray]:
+        """Every copy's chunk so far, [N] each. This is the one wait for a GPU."""
+        sound = finite_rows(self._history) & ~self._spoiled
+        flags = self._terminated, self._truncated, self._success, sound
+        return to_host_together([self._reward, self._score, self._steps, *flags])
+
+    def _report(self, ids: np.ndarray, totals: list[np.ndarray]) -> Chunk:
+        reward, score, steps, terminated, truncated, success, sound = (x.take(ids) for x in totals)
+        reward[~sound] = np.nan
+        self._playing[ids[terminated | truncated]] = False
+        if not self._limit:
+            self._ages[self._rows(ids)] += steps
+            refuse_endless(self._cfg, self._ages.max())
+        obs = self._observe(ids) if sound.all() else _without_nan(self._observe(ids))
+        return Chunk(obs, reward, steps, terminated, truncated, success, score)
 
     def _mark_stuck(self, ids: np.ndarray, chunk: Chunk) -> Chunk:
         """An episode that gave NaN is `stuck` until it ends by itself, and only then invalid."""
-        if not (diverged := self._diverged[ids] | chunk.invalid()).any():
+        if not (diverged := self._stuck[ids] | chunk.invalid()).any():
             return chunk
-        self._diverged[ids] = stuck = diverged & ~(chunk.terminated | chunk.truncated)
+        self._stuck[ids] = stuck = diverged & ~(chunk.terminated | chunk.truncated)
         chunk.reward[diverged] = chunk.score[diverged] = chunk.steps[diverged] = 0
         chunk.reward[diverged & ~stuck] = np.nan
-        return chunk._replace(obs=_zeroed(chunk.obs, stuck), stuck=stuck)
-
-    def _for_all_copies(self, ids: np.ndarray, chunks: np.ndarray) -> np.ndarray:
-        """Chunks [N, A, ...] from those of `ids`. Remembers each episode's first chunk."""
-        full = chunks[:1].repeat(len(self._fresh), 0)
-        full[ids] = chunks
-        if self._opening.shape != full.shape:
-            self._opening = full.copy()
-        opens = ids[self._fresh[ids]]
-        self._opening[opens], self._fresh[ids] = full[opens], False
-        return full
-
-    def _advance(self, action: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One step of every copy. Returns which were terminated, and which truncated."""
-        batch, reward, terminated, truncated, infos = self._call(self._envs.step, action)
-        real = ~self._resetting
-        terminated, truncated = np.array([terminated, truncated], bool)
-        own_end = terminated | truncated
-        self._length += real
-        truncated |= self._length == self._cfg.max_episode_steps
-        self._now = self._read(batch)
-        seen, reward = self._with_final(infos, own_end), np.asarray(reward)
-        valid = real & np.isfinite(reward) & finite_rows(seen)
-        reward, terminated, success = self._cfg.judge(
-            reward, terminated, truncated, self._success(infos, own_end, valid)
-        )
-        self._reward += np.where(real, reward, 0)
-        gain = reward
-        if not self._cfg.reward_from_success:
-            for rows, stated in _entries(infos, REPORTED_RETURN, own_end):
-                gain = np.where(rows, np.asarray(stated, float) - self._reported, gain)
-        self._score += np.where(real, gain, 0)
-        self._reported = np.where(own_end, 0, self._reported + np.where(real, gain, 0))
-        self._steps += real
-        self._succeeded |= success
-        for name, latest in seen.items():
-            history = self._history[name]
-            history[live] = np.concatenate([history[live, 1:], latest[live, None]], 1)
-            history[~real & live] = latest[~real & live, None]
-        self._length[own_end] = 0
-        self._resetting = own_end & (self._mode is AutoresetMode.NEXT_STEP)
-        return terminated, truncated
-
-    def _success(self, infos: dict[str, Any], ended: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        success = np.zeros(len(ended), bool)
-        if key := self._cfg.success_key:
-            for rows, values in _entries(infos, key, ended):
-                success |= read_successes(values, rows & valid, key)
-        return success
-
-    def _with_final(self, infos: dict[str, Any], ended: np.ndarray) -> Arrays:
-        """This step's observations, with the last one of each episode that was reset at once."""
-        final = infos.get("final_obs")
-        if final is None or not ended.any():
-            return self._now
-        if getattr(final, "dtype", None) != np.dtype(object):
-            final = list(iterate(self._envs.observation_space, final))
-        seen = {name: array.copy() for name, array in self._now.items()}
-        for name, array in seen.items():
-            array[ended] = [self._map.read(final[row], name) for row in np.flatnonzero(ended)]
-        return seen
-
-    def _warn_of_late_starts(self) -> None:
-        if not self._warned:
-            self._warned = True
-            warn(
-                f"{self._cfg.name} resets its copies itself, so an episode that follows one that "
-                "ended inside a chunk begins with repeated actions. policy.act_steps=1 avoids it."
-            )
+        return chunk._replace(stuck=stuck)
 
     def close(self) -> None:
-        self._envs.close()
+        if self._owned:
+            self._sim.close()
 
 
-def _zeroed(obs: Arrays, rows: np.ndarray) -> Arrays:
-    for array in obs.values():
-        array[rows] = 0
+def _without_nan(obs: Arrays) -> Arrays:
+    """So that nobody need wait for a GPU to look at them. The reward is NaN in their place."""
+    for name, array in obs.items():
+        if array.itemsize > 1 and (is_tensor(array) or not np.isfinite(array).all()):
+            obs[name] = library(array).nan_to_num(array, nan=0.0, posinf=0.0, neginf=0.0)
     return obs
-
-
-def _entries(infos: dict[str, Any], key: str, ended: np.ndarray) -> list[tuple[np.ndarray, Any]]:
-    """Each entry for `key` in `infos` or its `final_info`: a mask [N] of copies, and the values."""
-    final, found = infos.get("final_info", {}), []
-    ended = ended & (key in final)  # where a copy was reset at once, `infos` is the next episode's
-    for source, rows in ((infos, ~ended), (final, ended)):
-        if key in source:
-            found.append((rows & np.asarray(source.get(f"_{key}", True), bool), source[key]))
-    return found

@@ -21,7 +21,7 @@ from gymnasium.envs.registration import EnvSpec
 from ...util.console import warn
 from ...util.errors import RunError, UserError
 from ...util.signals import follow_parent
-from .base import MOST_FAILURES, Arrays, Chunk, View
+from .base import MOST_FAILURES, Arrays, Chunk, Options, View
 from .config import EnvConfig
 from .local import LocalEnvs
 from .make import find_spec
@@ -85,11 +85,12 @@ class ProcessEnvs:
         self._running: set[int] = set()  # whose worker has not failed since their reset
         self._example: Arrays = {}  # some observations, for their shapes and types
 
-    def reset(self, ids: np.ndarray, seeds: list[int]) -> Arrays:
+    def reset(self, ids: np.ndarray, seeds: list[int], options: Options = None) -> Arrays:
         owners = ids % len(self._workers)
         replies: dict[int, Any] = {}
+        columns = [np.array(column) for column in (seeds, options) if column is not None]
         while len(replies) < len(set(owners)):  # `_replace` raises if one keeps failing
-            replies = self._ask("reset", ids, np.array(seeds))
+            replies = self._ask("reset", ids, *columns)
         self._running.update(ids.tolist())
         self._example = replies[owners[0]]
         obs = self._zeros(len(ids))
@@ -113,12 +114,12 @@ class ProcessEnvs:
     def _still_running(self, ids: np.ndarray) -> np.ndarray:
         return np.array([index in self._running for index in ids.tolist()])
 
-    def _ask(self, method: str, ids: np.ndarray, rows: np.ndarray) -> dict[int, Any]:
+    def _ask(self, method: str, ids: np.ndarray, *columns: np.ndarray) -> dict[int, Any]:
         """The reply of each worker that has some of `ids`, and that did not fail."""
         owners = ids % len(self._workers)
         asked = np.unique(owners).tolist()
         for index in asked:
-            self._workers[index].send(method, ids[owners == index], rows[owners == index])
+            self._workers[index].send(method, *(x[owners == index] for x in (ids, *columns)))
         replies = {index: self._workers[index].receive() for index in asked}
         for index in asked:
             if isinstance(replies[index], UserError):
@@ -160,9 +161,11 @@ def serve(descriptor: int) -> None:
                 connection.send(_answer(envs, *connection.recv()))
 
 
-def _answer(envs: LocalEnvs, method: str, ids: np.ndarray, rows: np.ndarray) -> Any:
+def _answer(envs: LocalEnvs, method: str, ids: np.ndarray, *columns: np.ndarray) -> Any:
     try:
-        return envs.reset(ids, rows.tolist()) if method == "reset" else envs.step(ids, rows)
+        if method == "reset":
+            return envs.reset(ids, *(column.tolist() for column in columns))
+        return envs.step(ids, *columns)
     except UserError as error:
         return error
     except Exception:

@@ -1,9 +1,13 @@
 """RGB frames from a simulator, on a machine that may have no screen."""
 
 import functools
+import importlib
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium
@@ -17,6 +21,8 @@ _PROBE = (
     "import mujoco; model = mujoco.MjModel.from_xml_string('<mujoco/>'); "
     "renderer = mujoco.Renderer(model, 8, 8); renderer.render(); renderer.close()"
 )
+# Where MuJoCo reads MUJOCO_GL, once, as it is imported. Later versions have moved it.
+_GL_MODULES = ("mujoco.rendering.classic.gl_context", "mujoco.gl_context")
 
 
 def choose_gl() -> None:
@@ -35,6 +41,9 @@ def choose_gl() -> None:
             f"To fix it, {', or '.join(fixes)}."
         )
     os.environ["MUJOCO_GL"] = backend
+    for name in _GL_MODULES:
+        if not asked and name in sys.modules:
+            importlib.reload(sys.modules[name])
 
 
 @functools.cache
@@ -53,6 +62,51 @@ def prepare(renderer: Any) -> None:
         renderer.viewer.make_context_current()
 
 
+@contextmanager
+def own_renderer(entry_point: Any) -> Iterator[None]:
+    """Make an environment in here, and a `mujoco.Renderer` of its own needs no screen.
+
+    The choice must come first: once a renderer has failed, the next one aborts the process.
+    """
+    module = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    if not module.startswith(("gymnasium.", "gymnasium_robotics.", "policytune.")):
+        if "mujoco" in sys.modules:
+            _choose_gl_if_no_screen()
+        elif _BeforeMujoco not in sys.meta_path:
+            sys.meta_path.insert(0, _BeforeMujoco)
+    with _explaining_gl():
+        yield
+
+
+class _BeforeMujoco:
+    """An import finder that finds nothing. Only a task that imports MuJoCo pays for the probe."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any, target: Any = None) -> None:
+        if name == "mujoco":
+            _choose_gl_if_no_screen()
+
+
+def _choose_gl_if_no_screen() -> None:
+    if sys.platform != "linux" or os.environ.get("MUJOCO_GL"):
+        return
+    if (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")) and _works("glfw"):
+        os.environ["MUJOCO_GL"] = "glfw"  # MuJoCo's default, which workers then need not try
+        return
+    with suppress(UserError):  # the task may never draw
+        choose_gl()
+
+
+@contextmanager
+def _explaining_gl() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ == "FatalError" and re.search("OpenGL|gladLoadGL", str(error)):
+            choose_gl()  # says what to install
+        raise
+
+
 class Renderable(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
@@ -68,7 +122,8 @@ def render_frame(env: gymnasium.Env[Any, Any]) -> np.ndarray:
         prepare(renderer)
     name = env.spec.id if env.spec else type(env.unwrapped).__name__
     try:
-        frame: Any = env.render()
+        with _explaining_gl():
+            frame: Any = env.render()
     except NotImplementedError:
         frame = None
     except gymnasium.error.DependencyNotInstalled as error:

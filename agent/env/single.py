@@ -1,5 +1,6 @@
 """One environment in the dataset's terms, with the history of the episode it is in."""
 
+import copy
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -56,8 +57,9 @@ class SingleEnv:
         self.history.extend([self._first] * self._view.history)
         self._length, self._reported = 0, 0.0
 
-    def reset(self, seed: int) -> None:
-        self._begin(self.env.reset(seed=seed)[0])
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> None:
+        given = {} if options is None else {"options": copy.deepcopy(options)}
+        self._begin(self.env.reset(seed=seed, **given)[0])
 
     def start_at(self, start: Start) -> bool:
         """Begin where a recorded episode did, if the simulator can be put there."""

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from ...model.spaces import Spaces, is_image
 from ...util.errors import UserError
+from .arrays import Array, beside, is_tensor, library, to_host
 from .observations import checked_image
 
 _ARRAYS = (spaces.Box, spaces.MultiBinary)
@@ -44,6 +45,26 @@ class ObservationReader:
         if isinstance(leaf, _ONE_HOT):
             observation = spaces.flatten(leaf, observation)
         return np.array(observation, dtype, ndmin=1)
+
+    def read_batch(self, batch: Any, name: str) -> Array:
+        """`read` for N observations: [N, ...]. A tensor stays one."""
+        path, leaf, dtype = self.leaves[name]
+        for part in path:
+            batch = batch[part]
+        batch = batch if is_tensor(batch) else np.asarray(batch)
+        xp = library(batch)
+        if dtype is np.uint8 and batch.dtype != xp.uint8:
+            checked_image(to_host(batch), name)
+        if isinstance(leaf, _ONE_HOT):
+            counts = _counts(leaf)
+            choices = np.concatenate([*map(np.arange, counts)]) + np.repeat(leaf.start, counts)
+            owners = np.repeat(np.arange(len(counts)), counts)
+            batch = batch.reshape(len(batch), -1)[:, beside(owners, batch)] == beside(
+                choices, batch
+            )
+        if xp is np:
+            return np.array(batch, dtype, order="C")
+        return batch.to(xp.uint8 if dtype is np.uint8 else xp.float32, copy=True)
 
 
 def _counts(space: Any) -> list[int]:

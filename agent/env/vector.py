@@ -11,7 +11,7 @@ from .adapters import ADAPTERS
 from .base import VectorEnv, View
 from .config import EnvConfig
 from .local import LocalEnvs
-from .make import is_native, make_env, task_spec
+from .make import describe_task, held_batch, is_native, lone_env, make_env, make_native, task_spec
 from .native import NativeEnvs
 from .processes import ProcessEnvs
 from .single import SingleEnv
@@ -24,12 +24,29 @@ _MESSAGE_SECONDS = 1e-3
 _ONE_CORE_FACTOR = 20
 
 
+def has_one_instance(cfg: EnvConfig) -> bool:
+    """Whether all that a process does with the task must take turns in one instance of it."""
+    return cfg.n_envs == 1 or (is_native(cfg, task_spec(cfg)) and describe_task(cfg).batched)
+
+
 def make_vector_env(
+    cfg: EnvConfig, view: View, n_envs: int, chunk_steps: int, n_cores: int
+) -> VectorEnv:
+    """`n_envs` environments, or the `env.n_envs` of the process's one instance."""
+    if not has_one_instance(cfg):
+        return make_own_vector_env(cfg, view, n_envs, chunk_steps, n_cores)
+    spec = task_spec(cfg)
+    if cfg.n_envs == 1:
+        return LocalEnvs(cfg, spec, view, lone_env)
+    return NativeEnvs(cfg, held_batch(cfg, spec), view, owned=False)
+
+
+def make_own_vector_env(
     cfg: EnvConfig, view: View, n_envs: int, chunk_steps: int, n_cores: int
 ) -> VectorEnv:
     spec, n_workers = task_spec(cfg), cfg.n_workers
     if is_native(cfg, spec):
-        return NativeEnvs(cfg, spec, view, n_envs)
+        return NativeEnvs(cfg, make_native(cfg, spec, n_envs), view, owned=True)
     if n_workers is None:
         if "mujoco" in str(spec.entry_point):
             from . import locomotion  # late, since it imports MuJoCo

@@ -20,6 +20,12 @@ class WithPolicy(Actor):
         return self.policy.device
 
 
+class Remembering(WithPolicy):
+    """Keeps something for each environment, and so must know whose rows it plans for."""
+
+    rows: Tensor | None = None  # [B]: their numbers, unless they are the first B
+
+
 class Exploring(WithPolicy):
     """The policy as it acts in training. It records a `Sample`'s fields, under their names."""
 
@@ -47,5 +53,5 @@ class RandomActions(WithPolicy):
         uniform = torch.special.ndtr(noise)
         if (n_choices := self.spaces.n_choices) is None:
             return self.policy.to_raw(2 * uniform - 1, obs)
-        counts = torch.tensor(n_choices, device=noise.device)
+        counts = torch.tensor(n_choices).to(noise.device, non_blocking=noise.is_cuda)
         return (uniform * counts).long().minimum(counts - 1)

@@ -1,7 +1,8 @@
 """The one collector: an actor, environments and random generators in, plain data out."""
 
+import itertools
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,8 +14,12 @@ from ...util.console import warn
 from ...util.errors import RunError, UserError
 from ...util.seeding import RandomState, derive_seed, generator
 from ...util.stopwatch import Stopwatch
-from ..env.base import Arrays, VectorEnv, finite_rows
+from ..env.arrays import is_tensor, library, put, take, to_device
+from ..env.base import Arrays, Chunk, VectorEnv, spoiled_rows
+from ..env.native import NativeEnvs
+from .actors import Remembering
 from .episode_log import EpisodeLog
+from .grid import Grid, Storage
 from .rollout import Rollout
 
 _MOST_LOSSES = 50  # in a row, which happens only if nearly all episodes are lost
@@ -22,40 +27,59 @@ _PROBES = 64
 
 
 class Collector:
-    """Episodes carry on from one `collect` to the next."""
+    """Episodes carry on from one `collect` to the next.
+
+    Environments usually plan together, turn by turn. In a simulator that `staggers`, each plans
+    when its own chunk or episode ends, so a turn has only some of them. A rollout then holds the
+    first T chunks that each begins: one that is early plays on, unrecorded, until all have theirs.
+    """
 
     def __init__(self, actor: Actor, envs: VectorEnv, n_envs: int, seed: int) -> None:
         self.actor, self.envs, self._seed = actor, envs, seed
         self._ids = np.arange(n_envs)
+        self._seeded, self._lockstep = (
+            getattr(envs, "seeded", True),
+            getattr(envs, "lockstep", False),
+        )
+        self._staggers = getattr(envs, "staggers", False)
         self._noise = generator(seed, "exploration", actor.device)
         self._episodes_started = 0
         self._return, self._success = np.zeros(n_envs), np.zeros(n_envs, bool)
         self._losses = np.zeros(n_envs, np.int64)  # episodes lost in a row
         self._log = EpisodeLog(n_envs)
+        self._lent_out = False
         self.restarted: list[int] = []  # environments whose episodes a resume could not go on with
-        self._obs = self._begin(self._ids)
+        self._begin_all()
 
-    def _begin(self, ids: np.ndarray) -> Arrays:
-        numbers = range(self._episodes_started, self._episodes_started + len(ids))
+    def _begin_all(self) -> None:
+        # The environments that plan next, and what they see.
+        self._ready, self._obs = self._ids, self._begin(self._ids, afresh=True)
+
+    def _begin(self, ids: np.ndarray, afresh: bool = False) -> Arrays:
+        n_seeds = len(ids) if self._seeded else int(afresh)
+        numbers = range(self._episodes_started, self._episodes_started + n_seeds)
         seeds = [derive_seed(self._seed, "training", number) for number in numbers]
         self._episodes_started += len(ids)
         self._return[ids], self._success[ids] = 0.0, False
-        self._log.begin(ids, seeds)
+        if not self._lockstep:
+            self._log.begin(ids, seeds)
         obs = self.envs.reset(ids, seeds)
-        if (bad := ~finite_rows(obs)).any():
+        if (bad := spoiled_rows(obs)).any():
             self._lose(ids[bad])
             for name, first in self._begin(ids[bad]).items():
                 obs[name][bad] = first
         return obs
 
-    def begin_again(self) -> None:
-        """For one environment that was lent out between episodes: reset it with the same seed."""
-        self._episodes_started -= 1
-        self._restart(self._ids)
+    def lend(self) -> None:
+        """Someone else uses the environments, so the next rollout begins new episodes."""
+        if not self._lent_out and not self._lockstep and self._log.is_empty:
+            self._episodes_started -= len(self._ids)  # their seeds are still unused
+        self._lent_out = True
 
-    def _restart(self, ids: np.ndarray) -> None:
-        for name, first in self._begin(ids).items():
-            self._obs[name][ids] = first
+    def _restart(self, places: np.ndarray) -> None:
+        """New episodes for these of the environments that are ready."""
+        for name, first in self._begin(self._ready[places]).items():
+            put(self._obs[name], places, first)
 
     def _lose(self, ids: np.ndarray) -> None:
         self._losses[ids] += 1
@@ -65,73 +89,95 @@ class Collector:
                 "observation or a reward, or to a crash. None reached the weights. Fix the task."
             )
 
-    def _tensors(self, obs: Arrays) -> Observations:
-        return as_tensors(obs, self.actor.device)
-
     def _joined(self, parts: list[Arrays]) -> Observations:
-        return self._tensors(
-            {name: np.concatenate([part[name] for part in parts]) for name in self._obs}
-        )
+        join = library(next(iter(self._obs.values()))).concatenate
+        joined = {name: join([part[name] for part in parts]) for name in self._obs}
+        return as_tensors(joined, self.actor.device)
 
     def collect(self, n_steps: int, watch: Stopwatch, keep_images: bool = False) -> Rollout:
         """`n_steps` transitions in each environment. `watch` is charged with the time."""
-        actor, n_envs = self.actor, len(self._ids)
+        if self._lent_out:
+            self._begin_all()
+        self._lent_out, actor, n_envs = False, self.actor, len(self._ids)
         kept = [name for name in self._obs if keep_images or name not in actor.spaces.images]
-        seen, executed, recorded = (_Storage(n_steps) for _ in range(3))
-        reward = np.zeros((n_steps, n_envs))
-        terminated, ended, first_success, invalid = np.zeros((4, n_steps, n_envs), bool)
+        grid = Grid(n_steps, n_envs, self._staggers)
+        seen, executed, recorded = (Storage(grid) for _ in range(3))
+        reward = np.zeros(grid.n_places)
+        terminated, ended, first_success, invalid = np.zeros((4, grid.n_places), bool)
         final_rows, final_obs, probe_obs, env_steps = [], [], [], 0
         episodes: list[tuple[float, bool]] = []
         probed = _spread(n_steps, n_envs)
-        for t in range(n_steps):
-            if rows := probed.get(t):
-                probe_obs.append({name: array[rows] for name, array in self._obs.items()})
+        for turn in itertools.count():
+            if probes := probed.get(turn):
+                probe_obs.append(_rows_of(self._obs, np.array(probes) % len(self._ready)))
             with torch.inference_mode():
-                obs = self._tensors(self._obs)
-                chunks, record = actor.plan_and_record(obs, actor.draw_noise(n_envs, self._noise))
-                chunks = chunks[:, : actor.act_steps]
-                seen.put(t, {name: obs[name] for name in kept})
-                executed.put(t, {"actions": chunks})
-                recorded.put(t, record)
-                actions = chunks.cpu().numpy()
+                obs = as_tensors(self._obs, actor.device)
+                chunks, record = self._plan(obs)
+                places = grid.begin(self._ready, actor.device)
+                seen.put(places, {name: obs[name] for name in kept})
+                executed.put(places, {"actions": chunks})
+                recorded.put(places, record)
+                on_host = not is_tensor(next(iter(self._obs.values())))
+                actions = chunks.cpu().numpy() if on_host else chunks
             watch.lap("sampling")
 
-            chunk = self.envs.step(self._ids, actions)
-            self._log.add(actions)
-            stuck = np.zeros(n_envs, bool) if chunk.stuck is None else chunk.stuck
-            invalid[t] = chunk.invalid() | stuck
-            reward[t] = np.where(invalid[t], 0, chunk.reward)
-            terminated[t] = chunk.terminated | invalid[t]
-            ended[t] = terminated[t] | chunk.truncated
+            chunk = self._play(actions)
+            who, rows = grid.finish(self._ready)
+            stuck = False if chunk.stuck is None else chunk.stuck
+            lost = chunk.invalid() | stuck
+            stopped = chunk.terminated | lost
+            ends = stopped | chunk.truncated
+            reward[rows], invalid[rows] = np.where(lost, 0, chunk.reward), lost
+            terminated[rows], ended[rows] = stopped, ends
             env_steps += int(chunk.steps.sum())
-            self._return += np.where(invalid[t], 0, chunk.score)
-            first_success[t] = chunk.success & ~self._success
-            self._success |= chunk.success
-            self._obs, over, last = chunk.obs, (ended[t] & ~stuck).nonzero()[0], t == n_steps - 1
-            if last or len(over):
-                final = ((ended[t] | last) & ~invalid[t]).nonzero()[0]
-                final_rows.append(t * n_envs + final)
-                final_obs.append({name: array[final] for name, array in chunk.obs.items()})
+            self._return[who] += np.where(lost, 0, chunk.score)
+            first_success[rows] = chunk.success & ~self._success[who]
+            self._success[who] |= chunk.success
+            self._obs, over = chunk.obs, (ends > stuck).nonzero()[0]
+            if len(over) or turn >= n_steps - 1:
+                final, its_rows = grid.finals(self._ready, ends, lost)
+                final_rows.append(its_rows)
+                final_obs.append(_rows_of(chunk.obs, final))
             if len(over):
-                episodes += self._count_ends(over, invalid[t, over])
+                episodes += self._count_ends(self._ready[over], lost[over])
                 self._restart(over)
             watch.lap("simulator")
+            if grid.is_full:
+                break
 
+        order = np.argsort(its_rows := np.concatenate(final_rows))
         return Rollout(
             seen.rows(),
             executed.rows()["actions"],
             recorded.rows(),
-            reward,
-            terminated,
-            ended,
-            first_success,
-            invalid,
-            np.concatenate(final_rows),
-            self._joined(final_obs),
+            grid.shaped(reward),
+            grid.shaped(terminated),
+            grid.shaped(ended),
+            grid.shaped(first_success),
+            grid.shaped(invalid),
+            its_rows[order],
+            _rows_of(self._joined(final_obs), order) if self._staggers else self._joined(final_obs),
             self._joined(probe_obs),
             env_steps,
             episodes,
+            grid.overran(),
         )
+
+    def _plan(self, obs: Observations) -> tuple[Tensor, dict[str, Tensor]]:
+        actor, ids = self.actor, self._ready
+        if isinstance(actor, Remembering):
+            actor.rows = None if len(ids) == len(self._ids) else to_device(ids, actor.device)
+        chunks, record = actor.plan_and_record(obs, actor.draw_noise(len(ids), self._noise))
+        return chunks[:, : actor.act_steps], record
+
+    def _play(self, actions: Any) -> Chunk:
+        """The chunks that finish next. Their environments are then the ones that are ready."""
+        if self._staggers:
+            self._ready, chunk = cast(NativeEnvs, self.envs).step_until_free(self._ready, actions)
+            return chunk
+        if not self._lockstep:
+            self._log.add(actions)
+        return self.envs.step(self._ready, actions)
 
     def _count_ends(self, ids: np.ndarray, lost: np.ndarray) -> list[tuple[float, bool]]:
         self._losses[ids[~lost]] = 0
@@ -146,7 +192,8 @@ class Collector:
             "episodes_started": self._episodes_started,
             "return": self._return.tolist(),
             "success": self._success.tolist(),
-            "episodes": self._log.state_dict(self._obs),
+            "episodes": self._log.state_dict({} if self._lockstep else self._obs),
+            "lent_out": self._lent_out,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -154,6 +201,12 @@ class Collector:
         self._episodes_started = state["episodes_started"]
         self._return[:], self._success[:] = state["return"], state["success"]
         self._log.load_state_dict(state["episodes"])
+        self._lent_out = state.get("lent_out", False)
+        if self._lockstep or self._lent_out:  # copies that step together cannot catch up singly
+            if not self._lent_out:
+                warn("The running episodes restart, as they always do in a batched simulator.")
+            self._lent_out, self.restarted = True, self._ids.tolist()
+            return
         try:
             self._obs, diverged = self._log.replay(self.envs, state["episodes"]["fingerprints"])
         except (UserError, RunError):
@@ -173,7 +226,11 @@ class Collector:
 
 
 def as_tensors(obs: Arrays, device: torch.device) -> Observations:
-    return {name: torch.from_numpy(array).to(device) for name, array in obs.items()}
+    return {name: to_device(array, device) for name, array in obs.items()}
+
+
+def _rows_of(obs: Arrays, rows: np.ndarray) -> Arrays:
+    return {name: take(array, rows) for name, array in obs.items()}
 
 
 def _spread(n_steps: int, n_envs: int) -> dict[int, list[int]]:
@@ -182,20 +239,3 @@ def _spread(n_steps: int, n_envs: int) -> dict[int, list[int]]:
     for index in range(count):
         envs[index * n_steps // count].append(index % n_envs)
     return envs
-
-
-class _Storage:
-    """Columns [T, E, ...], allocated once on the first step's device so that none is copied."""
-
-    def __init__(self, n_steps: int) -> None:
-        self._n_steps = n_steps
-        self._columns: dict[str, Tensor] = {}
-
-    def put(self, t: int, values: dict[str, Tensor]) -> None:
-        for name, value in values.items():
-            if t == 0:
-                self._columns[name] = value.new_empty(self._n_steps, *value.shape)
-            self._columns[name][t] = value
-
-    def rows(self) -> dict[str, Tensor]:
-        return {name: column.flatten(0, 1) for name, column in self._columns.items()}

@@ -22,6 +22,11 @@ class EpisodeLog:
         self._ages = np.zeros(n_envs, np.int64)  # chunks since each episode began
         self._actions: deque[np.ndarray] = deque(maxlen=_MOST_CHUNKS)  # each [E, A, Da]
 
+    @property
+    def is_empty(self) -> bool:
+        """No episode under way has taken a step."""
+        return not self._ages.any()
+
     def begin(self, ids: np.ndarray, seeds: list[int]) -> None:
         self._seeds[ids], self._ages[ids] = seeds, 0
         for _ in range(len(self._actions) - self._ages.max()):
@@ -47,8 +52,7 @@ class EpisodeLog:
     def replay(self, envs: VectorEnv, fingerprints: list[int]) -> tuple[Arrays, np.ndarray]:
         """The observations [E, To, ...] reached, and the environments that diverged."""
         obs = envs.reset(np.arange(len(self._seeds)), self._seeds.tolist())
-        # Natively vectorised environments step all at once, and so cannot catch up one by one.
-        diverged = (self._ages > len(self._actions)) | getattr(envs, "lockstep", False)
+        diverged = self._ages > len(self._actions)
         for left, actions in zip(range(len(self._actions), 0, -1), self._actions, strict=True):
             if len(ids := np.flatnonzero((self._ages >= left) & ~diverged)):
                 chunk = envs.step(ids, actions[ids])

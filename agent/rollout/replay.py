@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..env.arrays import to_device
+
 _NONE = -1
 
 
@@ -55,19 +57,25 @@ class ReplayBuffer:
         """
         numbers = self.n_added + np.arange(len(streams))
         self.n_added += len(streams)
-        outcome = {"reward": np.float32(reward), "terminated": terminated}
-        own = {name: torch.as_tensor(x) for name, x in outcome.items()}
-        own["successor"] = torch.full((len(streams),), _NONE)
+        outcome = {"reward": np.array(reward, np.float32), "terminated": terminated}
+        outcome["successor"] = np.full(len(streams), _NONE)
+        own = {name: to_device(x, self._device) for name, x in outcome.items()}
+        places = to_device(numbers % self._capacity, self._device)
         for name, value in (values | own).items():
             if name not in self._columns:
                 shape = (self._capacity, *value.shape[1:])
                 self._columns[name] = torch.empty(shape, dtype=value.dtype, device=self._device)
-            self._columns[name][numbers % self._capacity] = value.to(self._device)
-        for stream, number, is_last in zip(streams.tolist(), numbers.tolist(), closed, strict=True):
-            if (earlier := self._open.pop(stream, _NONE)) >= self.n_added - len(self):
-                self._columns["successor"][earlier % self._capacity] = number
+            self._columns[name][places] = value.to(self._device)
+        earlier = []
+        for stream, number, is_last in zip(
+            *(x.tolist() for x in (streams, numbers, closed)), strict=True
+        ):
+            earlier.append(self._open.pop(stream, _NONE))
             if not is_last:
                 self._open[stream] = number
+        linked = np.array(earlier, np.int64) >= self.n_added - len(self)
+        places = to_device(np.array(earlier, np.int64)[linked] % self._capacity, self._device)
+        self._columns["successor"][places] = to_device(numbers[linked], self._device)
 
     def close_streams(self, streams: Iterable[int]) -> None:
         """Their episodes were given up."""

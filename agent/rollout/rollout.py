@@ -30,6 +30,8 @@ class Rollout:
     probe_obs: Observations  # [G, To, ...]: a few rows from all over it, images included
     env_steps: int
     episodes: list[tuple[float, bool]]  # each one's reported return (NaN if lost) and success
+    # [E]: the environment played on after its last row, so the next rollout does not follow it.
+    overran: np.ndarray | None = None
 
     def next_obs(self) -> Observations:
         """[B, To, ...]: what each transition led to. It means nothing in an invalid row."""

@@ -89,7 +89,7 @@ def _draws_of(
         return torch.randn(blank.shape, generator=generator).to(blank)
 
     def state() -> Tensor:
-        on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+        on_gpu = [getattr(torch, device.type).get_rng_state(device)] if _is_gpu(device) else []
         return torch.cat([torch.get_rng_state(), *on_gpu])
 
     with _seeded(0, device):
@@ -117,9 +117,15 @@ class _NormalDraws(TorchFunctionMode):
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Borrow torch's global generators, and put them back."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
+    gpus = [device] if _is_gpu(device) else []
+    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
         yield
+
+
+def _is_gpu(device: torch.device) -> bool:
+    return device.type in ("cuda", "mps")

@@ -38,6 +38,7 @@ class ImportedPolicy(Policy):
     Settings = ImportedSettings
     settings: ImportedSettings
     interpolation: Tensor  # W
+    knots: Tensor  # [N]: their steps in the chunk
 
     def __init__(self, spaces: Spaces, architecture: Architecture, frozen: Frozen) -> None:
         self.frozen = frozen
@@ -48,8 +49,9 @@ class ImportedPolicy(Policy):
         self.noise_shape = self.frozen.noise.shape or self.chunk_shape
         self._knot_shape = (math.ceil((horizon - 1) / spacing) + 1, action_dim)
         self._n_executed = math.ceil((self.act_steps - 1) / spacing) + 1  # knots that have effect
-        self._knots = [min(index * spacing, horizon - 1) for index in range(self._knot_shape[0])]
-        distance = torch.arange(horizon)[:, None] / spacing - torch.arange(len(self._knots))
+        numbers = torch.arange(self._knot_shape[0])
+        self.register_buffer("knots", (numbers * spacing).clamp(max=horizon - 1), persistent=False)
+        distance = torch.arange(horizon)[:, None] / spacing - numbers
         self.register_buffer("interpolation", (1 - distance.abs()).clamp(min=0), persistent=False)
         size, network = math.prod(self._knot_shape), self.architecture.network
         assert isinstance(network, MLPSettings)
@@ -103,7 +105,7 @@ class ImportedPolicy(Policy):
         chunks = self._scaled_original(obs, noise)
         if not self.finetuned:
             return chunks
-        params = self._distribution(self.encoder(obs), chunks[:, self._knots])
+        params = self._distribution(self.encoder(obs), chunks.index_select(1, self.knots))
         return chunks + self.interpolation @ params[:, 0]
 
     def _scaled_original(self, obs: Observations, noise: Tensor) -> Tensor:
@@ -114,7 +116,10 @@ class ImportedPolicy(Policy):
             self.spaces.action_high,
         )
         if low is not None:
-            chunks = chunks.clamp(chunks.new_tensor(low), chunks.new_tensor(high))
+            bounds = torch.tensor([low, high], dtype=chunks.dtype)
+            if not chunks.is_cpu:  # a blocking copy would wait for the model to finish
+                bounds = bounds.to(chunks.device, non_blocking=chunks.is_cuda)
+            chunks = chunks.clamp(bounds[0], bounds[1])
         return self.to_scaled(chunks, obs)
 
     def _distribution(self, features: Tensor, at_knots: Tensor) -> Tensor:
@@ -128,7 +133,7 @@ class ImportedPolicy(Policy):
 
     def explore(self, obs: Observations, noise: Tensor) -> Sample:
         features, chunks = self.encoder(obs), self._scaled_original(obs, noise)
-        at_knots = chunks[:, self._knots]
+        at_knots = chunks.index_select(1, self.knots)
         params = self._distribution(features, at_knots)
         mean, log_std = params.unbind(1)
         own_noise = noise.flatten(1)[:, -math.prod(self._knot_shape) :].view_as(mean)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...util.precision import as_float64
 from .settings import SamplerSettings
 
 _TOP_P_CANDIDATES = 1024  # tried first, to avoid sorting the whole vocabulary
@@ -48,8 +49,9 @@ class Sampler(SamplerSettings):
 
 def draw(log_probs: Tensor, uniform: Tensor) -> Tensor:
     """Tokens [N], by inverting each row's distribution [N, V] at `uniform` [N] in [0, 1)."""
-    cumulative = log_probs.exp().cumsum(1, dtype=torch.float64)
-    return torch.searchsorted(cumulative, uniform[:, None] * cumulative[:, -1:], right=True)[:, 0]
+    cumulative = as_float64(log_probs.exp()).cumsum_(1)
+    levels = as_float64(uniform)[:, None] * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, levels, right=True)[:, 0].to(log_probs.device)
 
 
 def token_log_prob(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def build_denoiser(
             f"network.kind={settings.kind} raised {type(error).__name__}: {first_line(error)}. "
             "It needs build(), and forward(x, time, features) for x "
             f"{[_TRIAL_ROWS, *chunk_shape]}, time {[_TRIAL_ROWS, settings.time_dim]} and features "
-            f"{[_TRIAL_ROWS, n_features]}. See docs/networks.md."
+            f"{[_TRIAL_ROWS, n_features]}. See docs/extending.md."
         ) from error
     if fault:
         raise UserError(f"network.kind={settings.kind} {fault}")

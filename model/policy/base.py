@@ -133,6 +133,7 @@ class Policy(nn.Module, Actor):
         """For values chosen at run time. The config that built the policy stays as it is."""
         self.settings = replace(self.settings, **values)
         self.architecture = replace(self.architecture, policy=self.settings)
+        self.act_steps = self.settings.executed
 
     def set_noise(self, std: float) -> None:
         """Change `noise_std`. Noise that is kept in the weights waits for `reset_noise`."""

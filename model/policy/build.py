@@ -34,7 +34,7 @@ def build_policy(
 ) -> Policy:
     settings = architecture.policy
     if isinstance(settings, ImportedSettings):
-        raise UserError(f"Only --config-name=import_policy makes a policy of kind {settings.kind}.")
+        raise UserError(f"Only `policytune import_policy` makes a policy of kind {settings.kind}.")
     kind = _KINDS.get(settings.kind) or import_class(settings.kind, Policy, "policy.kind")
     if isinstance(settings, GaussianSettings) and settings.covariance == "full":
         kind = FullGaussianPolicy

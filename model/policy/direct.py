@@ -77,4 +77,8 @@ def choose(logits: Tensor, noise: Tensor) -> Tensor:
     Returns:
         Indices [...].
     """
-    return (logits - (-torch.special.log_ndtr(noise)).log()).argmax(-1)
+    if noise.is_mps:  # which has no kernel for it
+        log_uniform = torch.special.log_ndtr(noise.cpu()).to(noise.device)
+    else:
+        log_uniform = torch.special.log_ndtr(noise)
+    return (logits - (-log_uniform).log()).argmax(-1)

@@ -60,7 +60,11 @@ class DiffusionSettings(PolicySettings):
     denoises: ClassVar[bool] = True
     entropy_learns = False
     # Its ratio averages over dimensions, so it moves far less than other policies' do.
-    finetuning_defaults: ClassVar[dict[str, float]] = {"clip_range": 0.02, "decisions_per_chunk": 2}
+    finetuning_defaults: ClassVar[dict[str, float]] = {
+        "clip_range": AUTO,
+        "batch_size": AUTO,
+        "decisions_per_chunk": 2,
+    }
 
     denoising_steps: int = key(20, "Steps of the noise schedule.", low=1, high=10000, fixed=True)
     predict: Literal["noise", "x0"] = key("noise", "What the network regresses.", fixed=True)
@@ -70,13 +74,13 @@ class DiffusionSettings(PolicySettings):
     )
     ddim_eta: float = key(1.0, "DDIM's eta while training. Evaluation uses 0.", low=0, high=1)
     ft_denoising_steps: int | None = key(
-        None, "Last steps that PPO trains (K); null: 10, or all if fewer.", low=1
+        None, "Last steps that PPO trains (K); null: 1 for x0 with DDPM, and else up to 10.", low=1
     )
     noise_std: float = key(
         0.1, "The noise floor: least spread of a step in training.", above=0, auto=True
     )
     final_noise_std: float | None = key(
-        None, "Move the floor linearly to this over the run.", above=0
+        None, "Move the floor linearly to this; null: a third of an `auto` one.", above=0
     )
     logprob_std: float | None = key(
         None, "The floor in log-probabilities; null: the sampling floor.", above=0

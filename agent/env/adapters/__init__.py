@@ -2,6 +2,8 @@
 
 from gymnasium.envs.registration import EnvSpec
 
+MANISKILL = "policytune/ManiSkill-v0"
+
 ADAPTERS = {
     spec.id: spec
     for spec in (
@@ -10,5 +12,8 @@ ADAPTERS = {
             "policytune/MetaWorld-v0", f"{__name__}.metaworld:MetaWorld", max_episode_steps=500
         ),
         EnvSpec("policytune/Robosuite-v0", f"{__name__}.robosuite:Robosuite"),  # see `task_spec`
+        EnvSpec(MANISKILL, vector_entry_point=f"{__name__}.maniskill:ManiSkill"),
+        EnvSpec("policytune/EnvPool-v0", vector_entry_point=f"{__name__}.envpool:EnvPool"),
+        EnvSpec("policytune/IsaacLab-v0", vector_entry_point=f"{__name__}.isaaclab:launch"),
     )
 }

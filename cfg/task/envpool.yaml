@@ -1,0 +1,5 @@
+# @package env
+# task=envpool env.kwargs.task=Hopper-v4
+task: envpool
+name: policytune/EnvPool-v0
+n_envs: 64

@@ -18,6 +18,9 @@ from typing import Any
 RUNS = Path("runs/steps")
 FIGURE = Path(__file__).resolve().parent.parent / "docs" / "figures" / "few_steps.svg"
 WITHOUT_SUCCESS = ("hopper", "pusher")
+# The published `finetune` runs differ from its defaults in these keys.
+PPO = ["policy.ft_denoising_steps=10", "objective.clip_range=0.02", "train.gae_lambda=0.95"]
+PPO += ["train.val_freq=20", "train.actor_lr_scheduler.min_lr=1e-4"]
 WINDOW = 10_000  # steps
 # The job, on a clock of CPU seconds, so that runs can share a machine.
 ON_CPU_CLOCK = (
@@ -32,13 +35,15 @@ def run(task: str, method: str, steps: int, seeds: list[int], after: int | None)
         keys = [f"base_policy_path=runs/bases/{task}", f"train.max_env_steps={steps}"]
         keys += [f"seed={seed}", f"n_episodes={100 if task in WITHOUT_SUCCESS else 200}"]
         keys += ["wandb=null", "n_threads=1", "resume=auto", f"logdir={logdir}"]
+        if method == "finetune":
+            keys += [*PPO, *(["train.gamma=0.99"] if task == "hopper" else [])]
         if task != "hopper":  # that clock misses workers, and Hopper's threads need none
             keys.append("env.n_workers=0")
         if (logdir / "result.json").exists():
             continue
         if after and not logdir.exists():
             shutil.copytree(RUNS / task / f"{method}_{after}" / str(seed), logdir)
-        job = [sys.executable, "-c", ON_CPU_CLOCK, f"--config-name={method}", *keys]
+        job = [sys.executable, "-c", ON_CPU_CLOCK, method, *keys]
         subprocess.run(job, check=True)
 
 
@@ -82,7 +87,7 @@ def report() -> None:
         if method == "residual":
             columns["bound"] = [x.result["auto"]["residual.bound"] for x in runs], ".2g"
             columns["evaluation steps"] = [x.result["eval_steps"] for x in runs], ",.0f"
-        if method == "residual" and runs[0].measure == "success":
+        if method == "residual" and runs[0].measure == "success" and steps >= 2 * WINDOW:
             columns["lowest in training"] = [x.lowest_training_success() for x in runs], form
         print(f"{task}, {method}, {steps:,} steps")
         for name, (values, style) in columns.items():

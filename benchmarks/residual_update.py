@@ -26,7 +26,7 @@ from policytune.util.imports import import_extra
 SIZES = {"Hopper": (11, 3), "pick-place": (39, 4), "door": (39, 28)}  # of an observation and action
 CHUNK, ROWS, EPISODE = 4, 25_000, 50  # the default budget's rows, in episodes of 200 steps
 UPDATES, TURNS = 128, 9  # an iteration's, and how often the two take turns
-TRAIN = ResidualTrainConfig(gamma=0.97)
+TRAIN = ResidualTrainConfig(gamma=0.97, batch_size=256)
 RNG = np.random.default_rng(0)
 
 

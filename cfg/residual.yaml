@@ -10,9 +10,7 @@ env:
 
 hydra:
   help:
-    header: |
-      residual: improve a frozen policy with a learned correction, in few simulator steps.
-
+    header: |2
         base_policy_path=PATH                a run folder or checkpoint (required)
         task=NAME                            if not the one it was pretrained for
         train.max_env_steps=N                100,000 unless given; or train.max_seconds
@@ -20,4 +18,4 @@ hydra:
         dataset.path=PATH                    demonstrations with rewards, to learn from too
         residual.bound=X                     the largest correction; calibrated unless given
 
-      Example: policytune --config-name=residual base_policy_path=runs/base train.max_env_steps=60000
+      Example: policytune residual base_policy_path=runs/base train.max_env_steps=60000

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from ...util.errors import UserError
-from ...util.schema import AUTO, key, section
+from ...util.schema import AUTO, Raw, key, section
 from ..dataset.config import DatasetConfig
 from ..run.config import PolicyJobConfig
 from ..run.default_limits import check_has_end
+from ..run.width import NARROW, asked_envs
+
+_STEPS_PER_COPY = 2000  # the default budget, where there are many
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,12 @@ class ResidualTrainConfig:
     guard: bool = key(True, "Go back to the best policy, with a lower bound, when the score falls.")
     save_model_freq: int = key(20, "Iterations between saves of `last.pt`.", low=1)
 
-    n_steps: int = key(16, "Chunks per environment in an iteration, if there are several.", low=1)
-    updates_per_chunk: float = key(1.0, "Critic updates for each new chunk.", above=0)
-    buffer_size: int = key(200_000, "Chunks that the replay buffer holds.", low=1000)
-    batch_size: int = key(256, "Chunks per update.", low=2)
+    n_steps: int = key(
+        AUTO, "Chunks per environment in an iteration, if there are several.", low=1, auto=True
+    )
+    updates_per_chunk: float = key(AUTO, "Critic updates for each new chunk.", above=0, auto=True)
+    buffer_size: int = key(AUTO, "Chunks that the replay buffer holds.", low=1000, auto=True)
+    batch_size: int = key(AUTO, "Chunks per update.", low=2, auto=True)
     gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1, auto=True)
     return_steps: int = key(5, "Chunks of reward in a target, before it bootstraps.", low=1)
     anchor: float = key(1.0, "Weight of the loss that holds the correction near 0.", low=0)
@@ -70,13 +75,24 @@ class ResidualConfig(PolicyJobConfig):
     critic: CriticsConfig = section(CriticsConfig)
     train: ResidualTrainConfig = section(ResidualTrainConfig)
 
+    @classmethod
+    def with_policy_defaults(cls, raw: Raw, stored: Raw | None) -> Raw:
+        if "train.max_env_steps" in raw["default_limits"] and (n_envs := asked_envs(raw)) > NARROW:
+            return {**raw, "train": {**raw["train"], "max_env_steps": _STEPS_PER_COPY * n_envs}}
+        return raw
+
     def check_combination(self) -> None:
         super().check_combination()
         if self.policy.discrete:
-            raise UserError("residual corrects continuous actions. Use --config-name=finetune.")
+            raise UserError("residual corrects continuous actions. Use `policytune finetune`.")
         self.env.check_target(self.train.target_success)
+        if (size := self.train.buffer_size) != AUTO and size < (least := 4 * self.env.n_envs):
+            raise UserError(
+                f"train.buffer_size={size} is too small for env.n_envs={self.env.n_envs}. "
+                f"Set it to auto, or to at least {least}."
+            )
         if self.env.n_envs == 1 and self.n_videos:
             raise UserError(
                 "With env.n_envs=1 no second environment is made to film in. Leave n_videos out, "
-                "and give it to --config-name=eval afterwards."
+                "and give it to `policytune eval` afterwards."
             )

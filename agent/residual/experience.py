@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...model.network.encoder import ObservationEncoder, Observations
 from ...model.residual import ResidualPolicy
+from ..env.arrays import take
 from ..env.base import Arrays, Chunk, VectorEnv
 from ..eval.evaluate import Stepper
 from ..rollout.collector import as_tensors
@@ -35,11 +36,13 @@ class Experience:
         n_envs = rollout.reward.shape[1]
         envs, rows = np.arange(n_envs), self._rows(rollout.obs, rollout.recorded)
         timed_out = rollout.ended & ~rollout.terminated
+        if rollout.overran is not None:  # the gap that follows is bootstrapped over, like a limit
+            timed_out[-1] |= rollout.overran & ~rollout.terminated[-1]
         places = np.flatnonzero(timed_out.flat[rollout.final_rows])
         steps = rollout.final_rows[places] // n_envs
         for t, invalid in enumerate(rollout.invalid):
             now = {name: column[t * n_envs : (t + 1) * n_envs] for name, column in rows.items()}
-            final = {name: x[places[steps == t]] for name, x in rollout.final_obs.items()}
+            final = {name: take(x, places[steps == t]) for name, x in rollout.final_obs.items()}
             outcome = rollout.reward[t], rollout.first_success[t], rollout.terminated[t]
             self._add(envs, now, *outcome, timed_out[t], invalid, final)
 
@@ -64,7 +67,8 @@ class Experience:
             succeeded.update(episodes[chunk.success].tolist())
             invalid = chunk.invalid()
             timed_out = chunk.truncated & ~chunk.terminated & ~invalid
-            final = as_tensors({name: x[timed_out] for name, x in chunk.obs.items()}, device)
+            cut = np.flatnonzero(timed_out)
+            final = as_tensors({name: take(x, cut) for name, x in chunk.obs.items()}, device)
             outcome = chunk.reward, first, chunk.terminated
             self._add(_OTHER_STREAMS + ids, rows, *outcome, timed_out, invalid, final)
             return chunk

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from ...model.network.encoder import Observations
 from ...model.residual import ResidualPolicy
-from ..rollout.actors import WithPolicy
+from ..rollout.actors import Remembering
 
 _CORRELATION = 0.95  # between the noise of one step and the next
 
 
-class Noisy(WithPolicy):
+class Noisy(Remembering):
     """The policy, with noise of deviation `std` on each scaled action that it executes.
 
     Each row of a batch has its own z <- c z + sqrt(1 - c^2) N(0, 1), which lasts from call to call.
@@ -51,13 +51,18 @@ class Noisy(WithPolicy):
     def _drifting(self, white: Tensor) -> Tensor:
         """[B, A, Da] -> [B, A, Da], both standard normal."""
         steps, z = [], self._drift
+        if self.rows is not None and z is not None:
+            z = z[self.rows]
         for draw in white.unbind(1):
             if z is None or len(z) < len(draw):
                 z = draw
             else:  # an evaluation's batch shrinks as its episodes end
                 z = _CORRELATION * z[: len(draw)] + math.sqrt(1 - _CORRELATION**2) * draw
             steps.append(z)
-        self._drift = z
+        if self.rows is None:
+            self._drift = z
+        elif self._drift is not None and z is not None:
+            self._drift = self._drift.index_copy(0, self.rows, z)
         return torch.stack(steps, 1)
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,12 +6,20 @@ holds these equal to autograd's. Call them with gradients turned off.
 Shapes: B rows, S numbers of state, F features, D numbers in a chunk, and C critics.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
 from ...model.residual import Layers, ResidualPolicy
 
 _ops = torch.ops.aten
+
+
+@cache
+def _unit_affine(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A layer norm's weight and bias that change nothing. Without any, torch takes a slow path."""
+    return torch.ones(width, device=device), torch.zeros(width, device=device)
 
 
 class _CriticPass:
@@ -22,7 +30,8 @@ class _CriticPass:
         self.seen, self._norms = [inputs.expand(len(bias), -1, -1)], []  # by each layer: [C, B, I]
         for each_weight, each_bias in hidden:
             raw = torch.baddbmm(each_bias, self.seen[-1], each_weight)
-            normed, mean, scale = torch.native_layer_norm(raw, raw.shape[2:], None, None, 1e-5)
+            affine = _unit_affine(raw.shape[2], raw.device)
+            normed, mean, scale = torch.native_layer_norm(raw, raw.shape[2:], *affine, 1e-5)
             self.seen.append(normed.relu_())
             self._norms.append((raw, raw.shape[2:], mean, scale, None, None, [True, False, False]))
         self.values = torch.baddbmm(bias, weight.mT, self.seen[-1].mT)[:, 0]  # [C, B]
@@ -38,6 +47,11 @@ class _CriticPass:
                 0, _ops.native_layer_norm_backward.default(grad, *self._norms[index - 1])[0]
             )
         return grads
+
+
+def critic_values(layers: Layers, inputs: Tensor) -> Tensor:
+    """[B, S + D] -> [C, B]."""
+    return _CriticPass(layers, inputs).values
 
 
 def critic_gradients(layers: Layers, inputs: Tensor, target: Tensor) -> Tensor:

@@ -1,15 +1,11 @@
 """The residual job: learn a bounded correction of a frozen base, from a replay buffer."""
 
-import json
 import math
 import time
-from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...model.actor import Actor
 from ...model.critic import private_spaces
@@ -24,8 +20,8 @@ from ...util.schema import AUTO, flatten
 from ...util.seeding import RandomState, generator, seeded_init
 from ...util.state import Parts, PlainState, load_parts, save_parts
 from ...util.stopwatch import Stopwatch
-from ..env.lone import LoneEnv
-from ..env.make import describe_env, time_limit
+from ..env.make import describe_env, describe_task, time_limit
+from ..eval.budget import RESIDUAL
 from ..eval.calibration import LEVELS, Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
@@ -42,11 +38,19 @@ from .config import ResidualConfig
 from .demonstrations import add_demonstrations, read_demonstrations
 from .experience import Experience
 from .exploration import Noisy
-from .settle import bound_for, noise_for, settle
+from .settle import (
+    SETTLED,
+    bound_for,
+    has_stalled,
+    noise_for,
+    ramp,
+    settle,
+    warm_up_updates,
+    widening,
+)
 from .update import ResidualUpdate
 
 _CALIBRATION_SHARE = 0.25  # of a budget of steps or seconds: no further level starts after it
-_FEWEST_WARM_UP_UPDATES, _RAMP_UPDATES = 500, 4000
 _KEPT_EPISODES = 4  # of the allowance: the least that a confirmation and a report take
 _FINAL_NOISE = 0.3  # as a share of the first
 # Training steps for each step of an evaluation, before the next. With one environment, most of
@@ -60,8 +64,8 @@ class _Tuning(PlainState):
 
     bound: float = 0.0
     noise_std: float = 0.0
-    poor_return: float = 0.0  # stands in for that of random actions, where those are not safe
     updates: int = 0  # since the actor began to learn
+    stalled_at: int = 0  # that count when the bound was found too low; 0 if it was not
     evaluation_steps: int = 0  # that the last evaluation took
     evaluated_at: int = 0  # the training steps by then
 
@@ -69,11 +73,11 @@ class _Tuning(PlainState):
 class TrainResidualAgent(TrainAgent):
     """`policy` is the frozen base, and `residual` acts around it.
 
-    With `env.n_envs=1` there is one instance of the task, `lone`, and an iteration is an episode.
+    With `env.n_envs=1` steps are costly: an iteration is an episode, and evaluation is rationed.
     """
 
     cfg: ResidualConfig
-    label = "residual"
+    label, usual_budget = "residual", RESIDUAL
     evaluates_first = has_base = True
 
     def __init__(self, cfg: ResidualConfig) -> None:
@@ -82,13 +86,8 @@ class TrainResidualAgent(TrainAgent):
         self.tally = EpisodeTally(None, cfg.env.success_key is not None)
         self._tuning, self._allowance = _Tuning(), Allowance(time_limit(cfg.env))
         self._replay_file = self.folder.last.with_name("replay.pt")
-        self._lent_out = False  # whether the lone environment has left the collector's episode
-        with self.resources:  # which stay open only if nothing is refused
-            if cfg.env.n_envs == 1:
-                self.lone = self.resources.enter_context(closing(LoneEnv(cfg.env)))
-                self.reports_base_first = False
-            self._build(self.lone.spaces if self.lone else describe_env(cfg.env))
-            self.resources = self.resources.pop_all()
+        self.reports_base_first, self._batched = not self.lone, describe_task(cfg.env).batched
+        self._build(describe_env(cfg.env))
 
     def _build(self, task: Spaces) -> None:
         resumes = self.cfg.resume and self.folder.last.exists()
@@ -133,15 +132,14 @@ class TrainResidualAgent(TrainAgent):
 
         actor, n_episodes = Noisy(self.residual, 1, noise_std), self.cfg.train.val_episodes
         stepper = self.experience.stepper(self.evaluator.envs, actor, count)
-        outcomes = self.evaluator.play(actor, "selection", n_episodes, stepper)
-        self._allowance.longest = max(self._allowance.longest, int(outcomes.steps.max()))
-        return outcomes.results()
+        results, steps = self.play_episodes(actor, "selection", n_episodes, stepper)
+        self._allowance.longest = max(self._allowance.longest, int(steps.max()))
+        return results
 
     def calibrate(self, base: Results, seconds: float) -> bool:
         """Find the bound. The episodes that it takes are the warm-up, and feed the buffer."""
         asked, train, tuning = self.cfg.residual.bound, self.cfg.train, self._tuning
         began, level, returns = time.perf_counter(), None, base.returns
-        tuning.poor_return = float(returns.min() - abs(returns.mean()) * (np.ptp(returns) > 0))
 
         def has_budget() -> bool:
             steps = self.env_steps / (train.max_env_steps or math.inf)
@@ -163,10 +161,23 @@ class TrainResidualAgent(TrainAgent):
     @property
     def _noise_std(self) -> float:
         asked = self.cfg.train.noise_std
-        return self._tuning.noise_std if asked == AUTO else asked
+        return self._widening * self._tuning.noise_std if asked == AUTO else asked
 
-    def random_return(self, n_episodes: int) -> float:
-        return self._tuning.poor_return if self.lone else super().random_return(n_episodes)
+    @property
+    def _bound(self) -> float:
+        return self._widening * self._tuning.bound
+
+    @property
+    def _widening(self) -> float:
+        tuning = self._tuning
+        since = tuning.updates - tuning.stalled_at
+        return widening(tuning.bound, since) if tuning.stalled_at else 1.0
+
+    def _look_for_stall(self) -> None:
+        tuning, success = self._tuning, self.last_score["success"] if self.last_score else None
+        may_widen = self.cfg.residual.bound == AUTO and self.guarded and not tuning.stalled_at
+        if may_widen and has_stalled(tuning.updates, success, self.guard.rollbacks):
+            tuning.stalled_at = tuning.updates
 
     def run_iteration(self) -> Metrics:
         train, tuning, watch = self.cfg.train, self._tuning, Stopwatch()
@@ -179,11 +190,11 @@ class TrainResidualAgent(TrainAgent):
             self.experience.add_rollout(rollout)
         if not self.update.reward_scale.usual:  # the critics first learn the base's values
             self.update.fit_scales()
-            self.update.run(max(_FEWEST_WARM_UP_UPDATES, len(self.buffer) // 2), with_actor=False)
+            self.update.run(warm_up_updates(self.cfg, len(self.buffer)), with_actor=False)
         n_updates = math.ceil(train.updates_per_chunk * sum(x.reward.size for x in rollouts))
         tuning.updates, self.has_learned = tuning.updates + n_updates, True
-        # Young critics are not trusted with the whole bound.
-        self.residual.bound.fill_(caution * tuning.bound * min(1.0, tuning.updates / _RAMP_UPDATES))
+        self._look_for_stall()
+        self.residual.bound.fill_(caution * self._bound * ramp(tuning.updates))
         metrics = self.update.run(n_updates, with_actor=True)
         watch.lap("update")
         self.can_score = not self.lone or self._affordable() >= train.val_episodes + _KEPT_EPISODES
@@ -197,9 +208,7 @@ class TrainResidualAgent(TrainAgent):
 
     def _play_episode(self, watch: Stopwatch) -> list[Rollout]:
         """To its end, with no update in between, so that acting keeps its pace."""
-        if self._lent_out:
-            self.collector.begin_again()
-        self._lent_out, before = False, self.env_steps
+        before = self.env_steps
         rollouts = [self._collect(1, watch)]
         while not rollouts[-1].ended.all():
             rollouts.append(self._collect(1, watch))
@@ -210,7 +219,7 @@ class TrainResidualAgent(TrainAgent):
         return self._allowance.episodes(self.env_steps, self.eval_steps)
 
     def play(self, stream: str, n_episodes: int, actor: Actor | None = None) -> Results:
-        self._lent_out, before = True, self.env_steps + self.eval_steps
+        before = self.env_steps + self.eval_steps
         if self.lone and not self.itr:  # too costly to be only looked at
             results = self._play_for_buffer(0.0)
         else:
@@ -218,6 +227,11 @@ class TrainResidualAgent(TrainAgent):
         if stream == "selection" and actor is None:
             self._tuning.evaluation_steps = self.env_steps + self.eval_steps - before
             self._tuning.evaluated_at = self.env_steps
+            if self._batched:  # it held up every copy, for as long as an episode can be
+                whole = self.cfg.env.n_envs * (self._allowance.limit or self._allowance.longest)
+                self._tuning.evaluation_steps = max(self._tuning.evaluation_steps, whole)
+        if self._batched:
+            self.buffer.close_streams(range(self.cfg.env.n_envs))
         return results
 
     def is_due(self) -> tuple[bool, bool]:
@@ -246,8 +260,8 @@ class TrainResidualAgent(TrainAgent):
             self.update.reward_scale.usual = 0.0  # so that the critics warm up again
         self._tuning.updates = state.get("updates", 0)
         warn(
-            f"At iteration {self.itr} the {fall.text}. The guard went back to the best policy so "
-            f"far, and the bound is now {self._tuning.bound * self.guard.caution:.2g}."
+            f"At iteration {self.itr} the {fall.text}. Training rolled back to the best policy so "
+            f"far, and the bound is now {self._bound * self.guard.caution:.2g}."
         )
 
     def stateful_parts(self) -> Parts:
@@ -272,7 +286,7 @@ class TrainResidualAgent(TrainAgent):
         self.buffer.close_streams(self.collector.restarted)
         self.eval_steps, self.has_learned = state["eval_steps"], True
         if self.folder.result.exists():  # it also counts what was played after the last save
-            self.eval_steps = json.loads(self.folder.result.read_text())["eval_steps"]
+            self.eval_steps = self.folder.read_result()["eval_steps"]
 
     def most_confirming_episodes(self) -> int | None:
         """A third of the allowance for each policy, and a third for the report."""
@@ -295,10 +309,9 @@ class TrainResidualAgent(TrainAgent):
         final = self._reported_scores()
         result = self.sum_up(final, f" Evaluation took {self.eval_steps:,} more.")
         chosen = {
-            "residual.bound": self._tuning.bound,
-            "train.noise_std": self._tuning.noise_std,
-            "train.gamma": self.cfg.train.gamma,
-            "train.val_episodes": self.cfg.train.val_episodes,
+            "residual.bound": self._bound,
+            "train.noise_std": self._noise_std,
+            **{f"train.{name}": getattr(self.cfg.train, name) for name in SETTLED},
         }
         asked = dict(flatten(asdict(self.asked)))
         auto = {name: value for name, value in chosen.items() if asked[name] == AUTO}

@@ -2,15 +2,23 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from ...util.schema import AUTO
-from ..env.make import time_limit
+from ..env.make import describe_task, time_limit
+from ..run.width import NARROW, width
 from .config import ResidualConfig
 
+SETTLED = ("gamma", "val_episodes", "n_steps", "updates_per_chunk", "batch_size", "buffer_size")
 # Multiples of the highest noise that the base bears.
 _BOUND_PER_LEVEL, _NOISE_PER_LEVEL = 10.0, 0.7
 _LOWEST_BOUND, _HIGHEST_BOUND = 0.1, 1.0
-_EPISODES, _COSTLY_EPISODES = 32, 8
+_EPISODES, _COSTLY_EPISODES, _MOST_EPISODES = 32, 8, 256
+_N_STEPS, _BATCH_SIZE, _BUFFER_SIZE = 16, 256, 200_000
+_WIDE_N_STEPS, _WIDE_UPDATES, _CHUNKS_PER_COPY = 8, 256, 256  # the second is for an iteration
+_FEWEST_WARM_UP_UPDATES = 500
+_RAMP_UPDATES = 4000
+_STALL_UPDATES, _STALLED_BELOW = 12_000, 0.75  # the second is a success rate
 
 
 def settle(cfg: ResidualConfig, act_steps: int) -> ResidualConfig:
@@ -19,14 +27,57 @@ def settle(cfg: ResidualConfig, act_steps: int) -> ResidualConfig:
     if train.gamma == AUTO:
         horizon = 2 / 3 * (limit or math.inf) / act_steps
         train = replace(train, gamma=round(1 - 1 / min(max(horizon, 20), 50), 3))
-    if train.val_episodes == AUTO:
-        train = replace(train, val_episodes=_EPISODES if cfg.env.n_envs > 1 else _COSTLY_EPISODES)
-    return replace(cfg, train=train)
+    n_envs = cfg.env.n_envs
+    n_steps = (
+        (_N_STEPS if n_envs <= NARROW else _WIDE_N_STEPS)
+        if train.n_steps == AUTO
+        else train.n_steps
+    )
+    values: dict[str, Any] = {
+        "val_episodes": _EPISODES if n_envs > 1 else _COSTLY_EPISODES,
+        "n_steps": n_steps,
+        "updates_per_chunk": 1.0,
+        "batch_size": _BATCH_SIZE,
+        "buffer_size": _BUFFER_SIZE,
+    }
+    if n_envs > NARROW:  # steps are cheap, and updates are what takes the time
+        values["updates_per_chunk"] = min(1.0, _WIDE_UPDATES / (n_envs * n_steps))
+        values["batch_size"] = round(_BATCH_SIZE * min(width(n_envs), 4))
+        values["buffer_size"] = max(_BUFFER_SIZE, _CHUNKS_PER_COPY * n_envs)
+    if describe_task(cfg.env).batched:  # all its copies step anyway, and pairing is lost
+        values["val_episodes"] = max(_EPISODES, min(n_envs, _MOST_EPISODES))
+    chosen = {name: value for name, value in values.items() if getattr(train, name) == AUTO}
+    return replace(cfg, train=replace(train, **chosen))
+
+
+def warm_up_updates(cfg: ResidualConfig, n_chunks: int) -> int:
+    """For the critics alone, on a buffer of `n_chunks`."""
+    rate = min(1.0, cfg.train.updates_per_chunk) if cfg.env.n_envs > NARROW else 1.0
+    return max(_FEWEST_WARM_UP_UPDATES, int(rate * n_chunks) // 2)
 
 
 def bound_for(level: float) -> float:
     """`level` is the highest noise that the base bears."""
     return min(max(round(_BOUND_PER_LEVEL * level, 6), _LOWEST_BOUND), _HIGHEST_BOUND)
+
+
+def ramp(updates: int) -> float:
+    """The share of a new bound that is in use, since young critics are not trusted with it all."""
+    return min(1.0, max(0, updates) / _RAMP_UPDATES)
+
+
+def has_stalled(updates: int, success: float | None, rollbacks: int) -> bool:
+    """Whether training is safe but has stopped short, as it does when the bound is too low."""
+    late = updates >= _STALL_UPDATES
+    return late and not rollbacks and success is not None and success < _STALLED_BELOW
+
+
+def widening(bound: float, updates: int) -> float:
+    """What multiplies a stalled run's bound and noise, `updates` after the stall.
+
+    It rises to 2, since a calibration on a few dozen episodes can be a level too low.
+    """
+    return 1 + ramp(updates) * (min(2, _HIGHEST_BOUND / bound) - 1)
 
 
 def noise_for(level: float | None, bound: float) -> float:

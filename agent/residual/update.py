@@ -8,17 +8,18 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from ...model.network.encoder import ObservationEncoder
 from ...model.residual import ResidualPolicy
-from ...util.optimizer import AdamW, Moments, step_if_finite
+from ...util.optimizer import AdamW, Moments
 from ...util.state import Parts, PlainState
 from ..rollout.replay import ReplayBuffer
 from .config import ResidualTrainConfig
-from .gradients import actor_gradients, critic_gradients
+from .gradients import actor_gradients, critic_gradients, critic_values
 
 _TARGET_RATE = 0.01  # for each update
 _ACTOR_EVERY = 2  # critic updates
@@ -33,6 +34,13 @@ _REWARD_UNIT = 0.1  # what such a unit is to the critics, whose outputs start ne
 @dataclass
 class _RewardScale(PlainState):
     usual: float = 0.0  # a chunk's reward; 0 until it is measured
+
+
+def _step(optimizer: AdamW, witness: Tensor) -> bool:
+    """Step unless `witness` holds NaN or infinity, as it does whenever any gradient does."""
+    if finite := math.isfinite(witness.sum().item()):
+        optimizer.step_now()
+    return finite
 
 
 class ResidualUpdate:
@@ -89,13 +97,13 @@ class ResidualUpdate:
 
     def targets(self, rows: Tensor) -> Tensor:
         """[B]: n chunks of scaled reward, plus the lower target critic's value of what follows."""
-        cfg, policy, values = self._cfg, self._policy, []
+        cfg, policy, values, slow = self._cfg, self._policy, [], self._target.layers()
         _, later, reward, discount = self._buffer.follow(rows, cfg.return_steps, cfg.gamma)
         distinct, places = later.unique(return_inverse=True)
         for part in distinct.split(_ROWS_AT_ONCE):
             (features, state), proposal = self._states(part), self._take("proposal", part)
             action = proposal.addcmul(policy.bound, policy.direction(features, proposal))
-            values.append(self._target(state, action).amin(0))
+            values.append(critic_values(slow, torch.cat([state, action], 1)).amin(0))
         paid, successes = reward.unbind(1)
         limit = _LARGEST_REWARD * cfg.return_steps
         scaled = (paid / self.reward_scale.usual).clamp(-limit, limit) + _SUCCESS_BONUS * successes
@@ -105,6 +113,7 @@ class ResidualUpdate:
         """One update for each `batch_size` of the `rows` [B]."""
         policy, size, skipped = self._policy, self._cfg.batch_size, 0
         critics, errors, direction = policy.critics.layers(), [], None
+        first_weight = next(policy.correction.parameters())  # the last that a gradient reaches
         # The correction follows each critic in turn, at half the cost of following their mean.
         singly = [[(w[i, None], b[i, None]) for w, b in critics] for i in range(2)]
         batches = zip(rows.split(size), self.targets(rows).split(size), strict=True)
@@ -112,12 +121,12 @@ class ResidualUpdate:
             features, state = self._states(batch)
             inputs = torch.cat([state, self._take("action", batch)], 1)
             errors.append(critic_gradients(critics, inputs, target))
-            skipped += not step_if_finite(self._critic_optimizer)
+            skipped += not _step(self._critic_optimizer, errors[-1])
             if with_actor and count % _ACTOR_EVERY == 0:
                 seen = features, state, self._take("proposal", batch)
                 critic = singly[count // _ACTOR_EVERY % 2]
                 direction = actor_gradients(policy, critic, *seen, self._cfg.anchor)
-                skipped += not step_if_finite(self._actor_optimizer)
+                skipped += not _step(self._actor_optimizer, cast(Tensor, first_weight.grad))
         for slow, fast in zip(self._target.parameters(), policy.critics.parameters(), strict=True):
             slow.lerp_(fast, 1 - (1 - _TARGET_RATE) ** len(errors))
         metrics = {"value_loss": torch.cat(errors, 1).square().mean().item()}

@@ -4,6 +4,7 @@ They load on first use, so that `--help` and simulator processes never wait for 
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,9 +30,12 @@ _HOMES = {
     "run": ".script.launch",
 }
 __all__ = list(_HOMES)
+_NEED_POSIX = (".script", ".agent.finetune", ".agent.train_agent")  # for signals and file locks
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if sys.platform == "win32" and _HOMES[name].startswith(_NEED_POSIX):
+        raise ImportError(f"policytune.{name} needs Linux. On Windows, run it inside WSL.")
     return getattr(importlib.import_module(_HOMES[name], __name__), name)

@@ -1,9 +1,10 @@
 """What the command line asks for, learned before Hydra acts on it.
 
-Hydra has no public way to parse its own options, or to compose with a `--config-dir`. This is the
-only module that uses its internals for that.
+Hydra has no public way to parse its own options, or to compose with a `--config-dir`, so this
+module uses its internals.
 """
 
+import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -15,21 +16,46 @@ from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from ..agent.jobs.table import JOBS
 from ..agent.run.folder import RunFolder
 from ..cfg import CONFIG_FOLDER, shipped_options
 from ..util.errors import UserError
+from .text_values import quote_text
 
 
 def parse(arguments: list[str]) -> Namespace:
-    """Hydra's own options, with `flags`: the arguments that are not overrides."""
+    """Hydra's own options, with `flags`: the arguments that are not overrides.
+
+    A first word that is no `key=value` names the job, as `--config-name` does.
+    """
     parser = get_args_parser()
     args = parser.parse_intermixed_args(arguments)
-    args.flags = [item for item in arguments if item not in args.overrides]
+    args.flags = list(arguments)
+    for item in args.overrides:
+        args.flags.remove(item)
+    if args.overrides and not re.search(r"=|^[~+]", args.overrides[0]):
+        if args.config_name is None:
+            args.config_name = args.overrides.pop(0)
+        elif args.overrides[0] in JOBS:
+            raise UserError(
+                f"{args.overrides[0]} and --config-name={args.config_name} each name a job. "
+                "Keep one."
+            )
     if args.config_dir and not Path(args.config_dir).is_dir():
         raise UserError(f"--config-dir={args.config_dir} is not a folder. Check the path.")
     if args.config_path and not Path(args.config_path).is_absolute():
         raise UserError(f"Use --config-dir={args.config_path} in place of --config-path.")
+    if args.config_dir:
+        _refuse_hidden_task(Path(args.config_dir), args.overrides)
     return args
+
+
+def _refuse_hidden_task(folder: Path, overrides: list[str]) -> None:
+    """Hydra would take the shipped task of the same name, without a word."""
+    for name in (name for name in shipped_options("task") if f"task={name}" in overrides):
+        own, shipped = (root / "task" / f"{name}.yaml" for root in (folder, CONFIG_FOLDER))
+        if own.is_file() and own.read_bytes() != shipped.read_bytes():
+            raise UserError(f"{own} has the name of a shipped task. Rename it, as my_{name}.yaml.")
 
 
 def config_name(args: Namespace) -> str:
@@ -38,7 +64,7 @@ def config_name(args: Namespace) -> str:
         return str(args.config_name).removesuffix(".yaml")
     for item in args.overrides:
         if item.lstrip("+").startswith("resume=") and not args.multirun:
-            (resume,) = OverridesParser.create().parse_overrides([item])
+            (resume,) = OverridesParser.create().parse_overrides([quote_text(item)])
             if (path := resume.value()) not in (None, "auto"):
                 return _job_in(Path(str(path)).expanduser())
     for name in shipped_options("experiment"):

@@ -27,10 +27,13 @@ from ..agent.finetune.config import PPOTrainConfig
 from ..agent.jobs.table import JOBS
 from ..agent.run.default_limits import limits, settle_budgets
 from ..agent.run.inherit import ARCHITECTURE_SECTIONS
+from ..agent.run.open_keys import MARKED
 from ..agent.run.policy_defaults import POLICY_DEFAULTS
 from ..cfg import CONFIG_FOLDER, shipped_options
 from ..util.errors import UserError, first_line, suggest
 from ..util.schema import Raw, flatten
+from .config_files import reading_our_way
+from .text_values import quote_text
 
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
@@ -47,12 +50,15 @@ def register() -> None:
     for job, spec in JOBS.items():
         defaults = asdict(usual := spec.schema())
         defaults.update({name: {} for name in ARCHITECTURE_SECTIONS if name in defaults}, job=job)
-        del defaults["default_limits"]
+        del defaults["default_limits"], defaults["overrides"]
+        defaults.pop("left_open", None)
+        if section := usual.pretraining_section:
+            _mark(defaults, "by_data", [f"{section}.{name}" for name in MARKED])
         _mark(defaults, "default", limits(defaults))
         if isinstance(getattr(usual, "train", None), PPOTrainConfig):
             _mark(defaults, "by_policy", [f"{at}.{name}" for name, at in POLICY_DEFAULTS.items()])
         ConfigStore.instance().store(job, defaults, group="schema", package="_global_")
-    for mark in ("default", "by_policy", "for_mlp"):
+    for mark in ("default", "by_policy", "by_data"):
         OmegaConf.register_new_resolver(mark, lambda value: value, replace=True)
     OmegaConf.register_new_resolver("new_logdir", _new_logdir, replace=True, use_cache=True)
     OmegaConf.register_new_resolver(
@@ -76,14 +82,27 @@ def help_text(job: str) -> str:
         yaml.safe_load((CONFIG_FOLDER / f"{name}.yaml").read_text())["hydra"]["help"]
         for name in (job, "common")
     )
-    return str(common["template"]).replace("${hydra.help.header}", own["header"])
+    body = str(common["template"]).replace("${hydra.help.header}", own["header"])
+    return f"policytune {job}: {JOBS[job].summary}.\n\n{body}"
 
 
-def open_override(argument: str, any_key: bool = False) -> str:
+def overview() -> str:
+    """The --help of no job in particular."""
+    jobs = "".join(f"  {job:<15}{spec.summary}\n" for job, spec in JOBS.items())
+    return (
+        "policytune improves robot policies with reinforcement learning.\n\n"
+        f"Usage: policytune JOB key=value ...\n\n{jobs}\n"
+        "With no job, it runs quickstart. For a job's main keys: policytune JOB --help\n"
+    )
+
+
+def open_override(argument: str, any_key: bool = False, sweeps: bool = False) -> str:
     """Let `a.b=c` set a key that Hydra has not seen. The schemas then check it, more clearly.
 
-    `any_key` opens top-level keys too, for a config that has no groups.
+    `any_key` opens top-level keys too, for a config that has no groups. `sweeps` is for
+    --multirun, where commas separate values.
     """
+    argument = quote_text(argument, sweeps)
     if any_key and re.match(r"\w+=", argument):
         return f"++{argument}"
     if group := re.fullmatch(
@@ -103,12 +122,9 @@ def to_plain(composed: DictConfig) -> dict[str, Any]:
     plain: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     unresolved: Any = OmegaConf.to_container(composed)
     marks = {name: str(value).partition(":")[0] for name, value in flatten(unresolved)}
-    for name, section in POLICY_DEFAULTS.items():
-        if marks.get(f"{section}.{name}") == "${by_policy":
-            del plain[section][name]
-    for name in (name for name, mark in marks.items() if mark == "${for_mlp"):
-        if plain["network"].get("kind", "mlp") != "mlp":
-            del plain["network"][name.removeprefix("network.")]
+    for name in (name for name, mark in marks.items() if mark in ("${by_policy", "${by_data")):
+        section, leaf = name.split(".")
+        del plain[section][leaf]
     return settle_budgets(plain, [name for name in limits(plain) if marks.get(name) == "${default"])
 
 
@@ -123,7 +139,10 @@ def own_hydra() -> Iterator[None]:
     theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_module("policytune.cfg", version_base="1.3"):
+        with (
+            reading_our_way(),
+            hydra.initialize_config_module("policytune.cfg", version_base="1.3"),
+        ):
             yield
     finally:
         GlobalHydra.instance().hydra = theirs
@@ -134,7 +153,12 @@ def explain(error: Exception, job: str) -> UserError:
     text = str(error)
     if isinstance(error, OverrideParseException):
         if (argument := error.override.removeprefix("++")) in JOBS:
-            return UserError(f"To run the {argument} job, write --config-name={argument}.")
+            return UserError(f"Name one job, and put it first: policytune {argument} key=value ...")
+        if "=" not in argument:
+            return UserError(
+                f"Cannot read the argument {argument!r}. Write key=value, with no space around "
+                "the =, and put a value that has spaces in quotes."
+            )
         return UserError(
             f"Cannot read the argument {argument!r}. Write key=value, "
             "and quote a value with unusual characters twice: \"key='a (b)'\"."

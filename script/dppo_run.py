@@ -118,10 +118,12 @@ def job_config(dppo: DPPOFile) -> Keys:
 
 
 def _defaults(job: str) -> Keys:
-    """With a value for each key that would otherwise be left to the kind of policy."""
+    """With a value for each key that would otherwise be left to the policy or the data."""
     with own_hydra():
         raw = compose(job, [])
     usual = asdict(JOBS[job].schema())
+    if JOBS[job].schema.pretraining_section:
+        raw["left_open"] = []
     return raw | {name: usual[name] | raw[name] for name in ("train", "objective") if name in raw}
 
 

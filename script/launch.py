@@ -60,10 +60,10 @@ def check(raw: dict[str, Any], config_name: str, overrides: Sequence[str]) -> Jo
     """Check what Hydra composed from `config_name` and `overrides`."""
     _prepare_process()
     if config_name in JOBS and raw["job"] != config_name:
-        raise UserError(f"That experiment is a recipe for --config-name={raw['job']}.")
+        raise UserError(f"That experiment is a recipe for `policytune {raw['job']}`.")
     if (job := str(raw.get("job"))) not in JOBS:
         raise UserError(f"The config's job cannot be {job!r}. {suggest(job, JOBS)}")
     typed = {item.lstrip("+").partition("=")[0] for item in overrides}
-    return resolve(
-        JOBS[job], raw, lambda groups: compose(config_name, [*groups, *overrides]), typed
-    )
+    cfg = resolve(JOBS[job], raw, lambda groups: compose(config_name, [*groups, *overrides]), typed)
+    given = [f"--config-name={config_name}", *(item.lstrip("+") for item in overrides)]
+    return replace(cfg, overrides=given)

@@ -8,6 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+if sys.platform == "win32":  # before our imports, which need POSIX's signals and file locks
+    sys.exit(
+        "error: policytune's jobs need Linux. On Windows, run `wsl --install`, and then install "
+        "and run policytune inside WSL, which can use an NVIDIA GPU."
+    )
+
 try:
     import hydra
     from hydra.core.hydra_config import HydraConfig
@@ -16,6 +22,7 @@ try:
 
     from policytune.agent.jobs.table import JOBS
     from policytune.script import command_line, compose, dppo_run, launch
+    from policytune.script.config_files import reading_our_way
     from policytune.script.sweep.plan import Sweep
     from policytune.util.console import forgiving_output
     from policytune.util.errors import RunError, Stopped, UserError
@@ -42,23 +49,25 @@ def _run(args: Namespace, name: str) -> None:
     # DPPO's files have a key `task`, so they are composed without our groups.
     is_dppo = name not in JOBS and _is_dppo(args, name)
     path = None if is_dppo else "pkg://policytune.cfg"
-    overrides = [compose.open_override(item, any_key=is_dppo) for item in args.overrides]
-    if is_dppo:
-        overrides = [*dppo_run.HYDRA_OVERRIDES, *overrides]
 
-    def start(task: Callable[[DictConfig], Any], more: list[str]) -> None:
-        sys.argv[1:] = [*args.flags, *overrides, *more]  # the only input that hydra.main takes
+    def overrides(sweeps: bool) -> list[str]:
+        typed = [compose.open_override(item, is_dppo, sweeps) for item in args.overrides]
+        return [*dppo_run.HYDRA_OVERRIDES, *typed] if is_dppo else typed
+
+    def start(task: Callable[[DictConfig], Any], keys: list[str]) -> None:
+        sys.argv[1:] = [*args.flags, *keys]  # the only input that hydra.main takes
         hydra.main(path, name, version_base="1.3")(lambda cfg: task(cfg))()  # it wants a function
 
-    may_sweep = args.multirun or name not in JOBS or "hydra.mode=MULTIRUN" in overrides
+    may_sweep = args.multirun or name not in JOBS or "hydra.mode=MULTIRUN" in args.overrides
     if may_sweep and not (args.cfg or args.info or args.help or args.hydra_help):
-        config = command_line.preview(args, name, overrides, shipped=not is_dppo)
+        swept = overrides(sweeps=True)
+        config = command_line.preview(args, name, swept, shipped=not is_dppo)
         if args.multirun or config.hydra.mode == RunMode.MULTIRUN:
-            placed = not is_dppo or any(item.startswith("hydra.sweep.dir=") for item in overrides)
+            placed = not is_dppo or any(item.startswith("hydra.sweep.dir=") for item in swept)
             folder = config.hydra.sweep.dir if placed else dppo_run.logdir_of(config, name)
-            Sweep(config, overrides, str(folder)).run(start)
+            Sweep(config, swept, str(folder)).run(lambda task, more: start(task, [*swept, *more]))
             return
-    start(_run_job, [])
+    start(_run_job, overrides(sweeps=False))
 
 
 def _end(message: object, status: int) -> NoReturn:
@@ -84,6 +93,7 @@ def _explaining(job: str) -> Iterator[None]:
 
 
 @forgiving_output()
+@reading_our_way()
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted here
     compose.register()
@@ -91,7 +101,8 @@ def main() -> None:
         args = command_line.parse(sys.argv[1:])
         name = command_line.config_name(args)
     if args.help and name in JOBS:
-        print(compose.help_text(name), end="")
+        is_bare = name == "quickstart" and not args.config_name
+        print(compose.overview() if is_bare else compose.help_text(name), end="")
         return
     if args.cfg and name in JOBS and (JOBS[name].inherits or JOBS[name].head_from_task):
         print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)

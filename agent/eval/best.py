@@ -42,7 +42,7 @@ class BestPolicy:
         self.selection = Selection(self._agent.ranked)
         self.selection.base = base
         self._agent.save(self.base, score=base.score)
-        self._agent.save(self.best, score=base.score)
+        self._agent.save(self.best, score=base.score, from_itr=0)
 
     def enter(self, results: Results, itr: int, rollback: Callable[[], Any]) -> None:
         """Keep the agent's policy if it leads, with the state that `rollback` gives."""
@@ -50,7 +50,7 @@ class BestPolicy:
         if not selection.enter(results, itr):
             return
         if selection.base is None or (itr and selection.leader_beats_base()):
-            self._agent.save(self.best, score=results.score)
+            self._agent.save(self.best, score=results.score, from_itr=itr)
         self.keep_candidate(rollback())
 
     def keep_candidate(self, rollback: dict[str, Any]) -> None:
@@ -101,7 +101,7 @@ class BestPolicy:
         evidence = verdict.describe(base.successes is not None)
         if verdict.better:
             say(f"The policy of iteration {itr} beats the base: {evidence}.")
-            self._return(file, confirmed=True)
+            self._return(file, from_itr=itr, confirmed=True)
         elif read_checkpoint(self.best).get("confirmed"):
             say("The policy that was confirmed when this run last ended is still the one returned.")
             return True
@@ -110,7 +110,7 @@ class BestPolicy:
                 "Nothing better than the base was found, so the base is returned. "
                 f"Iteration {itr} differs from it by: {evidence}."
             )
-            self._return(self.base)
+            self._return(self.base, from_itr=0)
         return verdict.better
 
     def choose_against_last(self, itr: int, n_episodes: int) -> None:
@@ -122,7 +122,8 @@ class BestPolicy:
             if verdict.better:
                 evidence = verdict.describe(leader.successes is not None)
                 say(f"The policy of epoch {leader_itr} beats the last one: {evidence}.")
-            self._return(self.candidate if verdict.better else self.last)
+            file, itr = (self.candidate, leader_itr) if verdict.better else (self.last, itr)
+            self._return(file, from_itr=itr)
 
     def _confirm(
         self, new: Path, old: Path, itr: int, n_episodes: int, level: float, most: int | None = None

@@ -1,4 +1,4 @@
-"""Choosing the exploration noise: the highest at which the base keeps 60% of its score."""
+"""Choosing the exploration noise: the highest at which the base keeps enough of its score."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from .score import number_format
 LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _LITTLE = 0.02  # the most noise that is taken without evidence that the base bears it
 _BOLD, _CLEARLY = 0.1, 0.05  # the same for a bold search, and the p-value that refuses a level
-_SHARE_KEPT = 0.6
+SHARE_KEPT = 0.6
 # Counts of successes. Up to the first they show nothing, and from the second they are enough.
 _RARE, _ENOUGH = 3, 8
 
@@ -29,9 +29,14 @@ class Calibrator:
     """
 
     def __init__(
-        self, base: Results, random_return: Callable[[], float], bold: bool = False
+        self,
+        base: Results,
+        random_return: Callable[[], float],
+        bold: bool = False,
+        kept: float = SHARE_KEPT,
     ) -> None:
         self._base, self._random_return, self._bold = base, random_return, bold
+        self._kept = kept
         self._n_successes = 0 if base.successes is None else int(base.successes.sum())
 
     def search(
@@ -69,7 +74,7 @@ class Calibrator:
     def keeps_most(self, noisy: Results) -> bool:
         """A return counts from that of random actions, so that the reward's units cancel."""
         returns, success, _ = compare([noisy], [self._base])
-        score, allowed = self._base.score, 1 - _SHARE_KEPT
+        score, allowed = self._base.score, 1 - self._kept
         if self._n_successes > _RARE and -success.mean > allowed * score["success"]:
             return False
         if self._bold and returns.p_lower >= _CLEARLY and self.rarely_succeeds():
@@ -90,7 +95,7 @@ class Calibrator:
         elif self.rarely_succeeds():
             reason = "kept low, since the base rarely succeeds"
         else:
-            reason = f"the highest at which the base keeps 60% of its {name}"
+            reason = f"the highest at which the base keeps {self._kept:.0%} of its {name}"
         scores = [f"{self._base.score[name]:{form}} without noise"]
         scores += [f"{tried[level].score[name]:{form}} at {level:g}" for level in sorted(tried)]
         say(f"auto: {setting}{chosen:g}, {reason}. Its {name}: {', '.join(scores)}.")

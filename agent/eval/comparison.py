@@ -1,4 +1,7 @@
-"""Comparing two policies on the same episodes, so that an episode's own luck cancels out."""
+"""Comparing two policies on the same episodes, so that an episode's own luck cancels out.
+
+Where a seed does not fix an episode, they are compared as two independent samples.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -15,20 +18,22 @@ class Results(NamedTuple):
     returns: np.ndarray  # [n]
     successes: np.ndarray | None = None  # [n]; None where the task has no success signal
     kl: np.ndarray | None = None  # [n]: to the reference, for a method that penalises it
+    paired: bool = True  # another policy's results on this list are of the very same episodes
 
     def pack(self) -> dict[str, Any]:
         """Plain values, for a checkpoint."""
-        columns = zip(self._fields[1:], self[1:], strict=True)
-        return {"score": self.score} | {name: x.tolist() for name, x in columns if x is not None}
+        columns = zip(self._fields[1:-1], self[1:-1], strict=True)
+        plain = {"score": self.score, "paired": self.paired}
+        return plain | {name: x.tolist() for name, x in columns if x is not None}
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> "Results":
-        columns = {name: np.array(x) for name, x in packed.items() if name != "score"}
-        return cls(packed["score"], **columns)
+        columns = {name: np.array(x) for name, x in packed.items() if isinstance(x, list)}
+        return cls(packed["score"], paired=packed.get("paired", True), **columns)
 
 
 class Difference(NamedTuple):
-    """The mean of new - old over paired episodes, with one-sided p-values."""
+    """The mean of new - old, with one-sided p-values."""
 
     mean: float
     error: float  # the standard error of the mean
@@ -63,6 +68,36 @@ def success_difference(new: np.ndarray, old: np.ndarray) -> Difference:
     return _mean_difference(new, old)._replace(p_higher=p_higher, p_lower=p_lower)
 
 
+def unpaired_return_difference(new: np.ndarray, old: np.ndarray) -> Difference:
+    """Welch's t-test of two lists of returns [n]."""
+    from scipy.special import stdtr
+
+    difference = _difference_of_means(new, old)
+    if len(new) < 2 or not difference.mean:
+        return difference
+    variances = np.array([new.var(), old.var()])
+    freedom = (len(new) - 1) * (
+        variances.sum() ** 2 / (variances**2).sum() if variances.any() else 1
+    )
+    p_lower, p_higher = stdtr(freedom, [difference.z, -difference.z]).tolist()
+    return difference._replace(p_higher=p_higher, p_lower=p_lower)
+
+
+def unpaired_success_difference(new: np.ndarray, old: np.ndarray) -> Difference:
+    """Fisher's exact test of two lists of successes [n]."""
+    from scipy.stats import hypergeom
+
+    won, chance = new.sum(), (len(new) + len(old), new.sum() + old.sum(), len(new))
+    p_higher, p_lower = float(hypergeom.sf(won - 1, *chance)), float(hypergeom.cdf(won, *chance))
+    return _difference_of_means(new, old)._replace(p_higher=p_higher, p_lower=p_lower)
+
+
+def _difference_of_means(new: np.ndarray, old: np.ndarray) -> Difference:
+    n = len(new)
+    error = math.sqrt((new.var(ddof=1) + old.var(ddof=1)) / n) if n > 1 else math.inf
+    return Difference(float(new.mean() - old.mean()), error, 1.0, 1.0)
+
+
 def _mean_difference(new: np.ndarray, old: np.ndarray) -> Difference:
     gaps = np.subtract(new, old, dtype=np.float64)
     error = gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else math.inf
@@ -76,7 +111,7 @@ class Comparison(NamedTuple):
 
 
 def compare(new: list[Results], old: list[Results]) -> Comparison:
-    """`new[i]` and `old[i]` are of the same episodes. All of the lists' episodes are pooled."""
+    """`new[i]` and `old[i]` are of the same list. All of the lists' episodes are pooled."""
 
     def pooled(parts: list[Results]) -> tuple[np.ndarray, np.ndarray]:
         successes = [
@@ -85,8 +120,11 @@ def compare(new: list[Results], old: list[Results]) -> Comparison:
         return np.concatenate([x.returns for x in parts]), np.concatenate(successes)
 
     (new_returns, new_successes), (old_returns, old_successes) = pooled(new), pooled(old)
+    paired = all(results.paired for results in (*new, *old))
     return Comparison(
-        return_difference(new_returns, old_returns),
-        success_difference(new_successes, old_successes),
+        (return_difference if paired else unpaired_return_difference)(new_returns, old_returns),
+        (success_difference if paired else unpaired_success_difference)(
+            new_successes, old_successes
+        ),
         len(new_returns),
     )

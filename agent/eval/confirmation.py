@@ -19,13 +19,15 @@ Player = Callable[[str, int], Results]
 class Verdict(NamedTuple):
     better: bool
     comparison: Comparison
+    paired: bool = True
 
     def describe(self, has_success: bool) -> str:
         returns, success, episodes = self.comparison
         text = f"return {returns.mean:+,.4g} ± {returns.error:,.3g}"
         if has_success:
             text += f", success {100 * success.mean:+.1f} ± {100 * success.error:.1f} points"
-        return f"{text} (standard errors, {episodes} fresh paired episodes)"
+        kind = "paired episodes" if self.paired else "episodes each, unpaired"
+        return f"{text} (standard errors, {episodes} fresh {kind})"
 
 
 def is_gain(comparison: Comparison, level: float, last_look: bool = False) -> bool:
@@ -58,12 +60,12 @@ def confirm(
         left -= episodes[1]
         new.append(candidate(*episodes))
         old.append(incumbent(*episodes))
-        comparison = compare(new, old)
+        comparison, paired = compare(new, old), old[-1].paired
         if is_gain(comparison, level, last_look=not left):
-            return Verdict(True, comparison)
+            return Verdict(True, comparison, paired)
         returns, success, _ = comparison
         if not left or max(returns.z, success.z) < hopeless or success.p_lower < level:
             break
-        if not (returns.z or success.z):  # the two act alike
+        if paired and not (returns.z or success.z):  # the two act alike
             break
-    return Verdict(False, comparison)
+    return Verdict(False, comparison, paired)

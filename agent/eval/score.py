@@ -60,6 +60,10 @@ def number_format(score: Score, name: str = "return") -> str:
     return ".3f" if max(map(abs, score["return_ci"])) < 10 else ",.1f"
 
 
+def format_return(total: float) -> str:
+    return format(total, ".3f" if abs(total) < 10 else ",.1f")
+
+
 def describe_score(score: Score) -> str:
     (low, high), form = score["return_ci"], number_format(score)
     text = f"return {score['return']:{form}} [{low:{form}}, {high:{form}}]"

@@ -14,12 +14,16 @@ from ...model.actor import Actor
 from ...util.atomic import atomic_write
 from ...util.errors import UserError
 from ...util.imports import import_extra
+from ..env.base import Arrays, Chunk, Options
 from ..env.config import EnvConfig
 from ..env.make import make_renderable_env, task_spec
+from . import caption
 from .evaluate import Evaluator
+from .score import format_return
 
 # Drawing is slow without a GPU, so a faster simulator shows only every nth step.
 _MOST_FPS = 30
+_OUTCOME_SECONDS = 1  # for which an episode's last frame stays, with its outcome
 
 
 def check_filming(cfg: EnvConfig) -> None:
@@ -36,7 +40,14 @@ def check_filming(cfg: EnvConfig) -> None:
 
 
 def record_video(
-    path: Path, cfg: EnvConfig, actor: Actor, seed: int, n_episodes: int, stream: str = "report"
+    path: Path,
+    cfg: EnvConfig,
+    actor: Actor,
+    seed: int,
+    n_episodes: int,
+    stream: str = "report",
+    seeds: list[int] | None = None,
+    options: Options = None,
 ) -> None:
     """An mp4, at real speed, of the first episodes of `stream`, one after another."""
     with atomic_write(path) as file, closing(_Film(file)) as film:
@@ -45,7 +56,26 @@ def record_video(
             return _Camera(make_renderable_env(*task), film)
 
         with closing(Evaluator(cfg, actor, seed, 1, alone_in=filmed)) as evaluator:
-            evaluator.run(actor, stream, n_episodes)
+            returns, successes = np.zeros(n_episodes), np.zeros(n_episodes, bool)
+
+            def step(ids: np.ndarray, episodes: np.ndarray, _: Arrays, actions: Any) -> Chunk:
+                number = film.episode = int(episodes[0])
+                chunk = evaluator.envs.step(ids, actions)
+                returns[number] += chunk.score[0]
+                successes[number] |= chunk.success[0]
+                if chunk.invalid()[0]:
+                    film.end_episode("lost to a simulator fault", False)
+                elif chunk.terminated[0] or chunk.truncated[0]:
+                    success = bool(successes[number]) if cfg.success_key else None
+                    film.end_episode(_outcome(returns[number], success), success)
+                return chunk
+
+            evaluator.run(actor, stream, n_episodes, step, seeds=seeds, options=options)
+
+
+def _outcome(total: float, success: bool | None) -> str:
+    text = f"return {format_return(total)}"
+    return text if success is None else f"{'success' if success else 'failure'}, {text}"
 
 
 class _Film:
@@ -54,8 +84,21 @@ class _Film:
     def __init__(self, file: BinaryIO) -> None:
         self._av = import_extra("av", "video")
         self._container, self._stream = self._av.open(file, "w", format="mp4"), None
+        self.episode = 0  # numbered as in episodes.csv
 
     def add(self, frame: np.ndarray, fps: float) -> None:
+        self._last = frame, fps
+        self._encode(caption.add_caption(frame, f"Episode {self.episode}"), fps)
+
+    def end_episode(self, outcome: str, success: bool | None) -> None:
+        frame, fps = self._last
+        colour = {None: caption.PLAIN, True: caption.SUCCESS, False: caption.FAILURE}[success]
+        frame = caption.add_caption(frame, f"Episode {self.episode}: {outcome}", colour)
+        for _ in range(math.ceil(_OUTCOME_SECONDS * fps)):
+            self._encode(frame, fps)
+        self.episode += 1
+
+    def _encode(self, frame: np.ndarray, fps: float) -> None:
         height, width, _ = frame.shape
         frame = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # for yuv420p
         stream: Any = self._stream

@@ -17,6 +17,7 @@ from .tool_configs import (
     ImportConfig,
     ImportPolicyConfig,
     InspectConfig,
+    PlayConfig,
     ReportConfig,
 )
 
@@ -25,35 +26,80 @@ _RL: dict[str, Any] = {"needs_task": True, "trains": True, "stage": ""}
 _SCORES: dict[str, Any] = {"paths": ("checkpoint",), "inherits": "checkpoint", "needs_task": True}
 _DATA = ("dataset.path",)
 
+# In the order of --help.
 JOBS = {
     "quickstart": JobSpec(
         QuickstartConfig,
         "quickstart.quickstart_job.Quickstart",
+        "Pretrain, fine-tune and evaluate on a small shipped Hopper dataset",
         _DATA,
         passes_target_on=True,
         **_RL,
     ),
+    "inspect": JobSpec(
+        InspectConfig,
+        "tools.inspect.inspect_job.InspectJob",
+        "Check data, task and policy before a long run",
+        inherits="checkpoint",
+    ),
     "pretrain": JobSpec(
         PretrainConfig,
         "pretrain.pretrain_agent.PretrainAgent",
+        "Train a policy to imitate demonstrations",
         _DATA,
         inherits="base_policy_path",
         inherited_groups=BASE_DECIDES,
         trains=True,
         stage="pretraining",
     ),
-    "finetune": JobSpec(PPOConfig, _PPO, ("base_policy_path",), "base_policy_path", **_RL),
-    "residual": JobSpec(
-        ResidualConfig,
-        "residual.residual_agent.TrainResidualAgent",
+    # Its `checkpoint` may be a name on the hub, so the schema checks the path.
+    "import_policy": JobSpec(
+        ImportPolicyConfig,
+        "tools.importing.import_job.ImportPolicy",
+        "Take in a torch, LeRobot, ONNX or Stable-Baselines3 policy",
+    ),
+    "finetune": JobSpec(
+        PPOConfig,
+        _PPO,
+        "Improve a pretrained policy with PPO",
         ("base_policy_path",),
         "base_policy_path",
         **_RL,
     ),
-    "ppo": JobSpec(PPOConfig, _PPO, head_from_task=True, **_RL),
+    "residual": JobSpec(
+        ResidualConfig,
+        "residual.residual_agent.TrainResidualAgent",
+        "Improve a frozen policy with a learned correction, in few steps",
+        ("base_policy_path",),
+        "base_policy_path",
+        **_RL,
+    ),
+    "eval": JobSpec(
+        EvalConfig,
+        "tools.eval_job.EvalJob",
+        "Score a policy, or compare several on the same episodes",
+        stage="evaluation",
+        **_SCORES,
+    ),
+    "report": JobSpec(
+        ReportConfig,
+        "tools.report.report_job.ReportJob",
+        "Compare runs in one HTML page, with tables and figures",
+        ("runs",),
+    ),
+    "export": JobSpec(
+        ExportConfig,
+        "tools.export.export_job.ExportJob",
+        "Write a policy as an ONNX or torch.export file, for a robot",
+        ("checkpoint",),
+    ),
+    "ppo": JobSpec(
+        PPOConfig, _PPO, "Train a policy from scratch with PPO", head_from_task=True, **_RL
+    ),
     "appo": JobSpec(
         APPOConfig,
         "appo.appo_agent.TrainAPPOAgent",
+        "Run asynchronous PPO on Ray, for slow simulators and clusters",
         inherits="base_policy_path",
         inherited_groups=("start=checkpoint",),
         head_from_task=True,
@@ -62,24 +108,23 @@ JOBS = {
     "rlhf": JobSpec(
         RLHFConfig,
         "rlhf.rlhf_agent.TrainRLHFAgent",
+        "Improve a language model with PPO",
         trains=True,
         stage="rlhf",
         outputs=("model", "adapter", "samples.jsonl"),
     ),
-    "eval": JobSpec(EvalConfig, "tools.eval_job.EvalJob", stage="evaluation", **_SCORES),
-    "collect": JobSpec(EvalConfig, "tools.collect.CollectJob", **_SCORES),
-    "inspect": JobSpec(
-        InspectConfig, "tools.inspect.inspect_job.InspectJob", inherits="checkpoint"
+    "collect": JobSpec(
+        PlayConfig,
+        "tools.collect.CollectJob",
+        "Record a policy's episodes as a dataset",
+        **_SCORES,
     ),
-    # Its `checkpoint` may be a name on the hub, so the schema checks the path.
-    "import_policy": JobSpec(ImportPolicyConfig, "tools.importing.import_job.ImportPolicy"),
     "import_dppo": JobSpec(
         ImportConfig,
         "tools.dppo.import_dppo.ImportDPPO",
+        "Convert a DPPO checkpoint",
         ("checkpoint", "dppo_config", "normalization_path"),
     ),
-    "export": JobSpec(ExportConfig, "tools.export.export_job.ExportJob", ("checkpoint",)),
-    "report": JobSpec(ReportConfig, "tools.report.report_job.ReportJob", ("runs",)),
 }
 
 

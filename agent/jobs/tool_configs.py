@@ -1,22 +1,65 @@
 """The config keys of the jobs that do not train."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+from ...model.settings import Architecture
 from ...util.errors import UserError
 from ...util.schema import Raw, key, section
-from ..finetune.config import ObjectiveConfig, PPOTrainConfig
+from ..env.config import EnvConfig
+from ..finetune.config import ObjectiveConfig, PPOTrainConfig, with_wide_defaults
 from ..run.config import DataConfig, JobConfig, PolicyJobConfig
-from ..run.policy_defaults import with_finetuning_defaults
 
 _CHECKPOINT = "A checkpoint file or a run folder."
 
 
 @dataclass(frozen=True)
-class EvalConfig(PolicyJobConfig):
+class PlayConfig(PolicyJobConfig):
     checkpoint: str | None = key(None, _CHECKPOINT)
+
+
+@dataclass(frozen=True)
+class ListedCheckpoint(Architecture):
+    env: EnvConfig = section(EnvConfig)
+
+
+@dataclass(frozen=True)
+class EvalConfig(PlayConfig):
+    checkpoint: Any = key(None, f"{_CHECKPOINT} A list of them is compared with its first.")
+    seeds: list[int] | None = key(
+        None, "One episode for each of these reset seeds.", low=0, high=2**63 - 1
+    )
+    reset_options: str | None = key(
+        None, "A JSON Lines file: one episode per line, which is given to `reset(options=)`."
+    )
+    listed: list[ListedCheckpoint] = key(
+        [], "Filled in for you: the policy and task of each checkpoint in a list."
+    )
+
+    def completed(self) -> Self:
+        """A folder may be named 7."""
+        if isinstance(given := self.checkpoint, list):
+            return replace(self, checkpoint=[str(x) if type(x) is int else x for x in given])
+        return replace(self, checkpoint=str(given)) if type(given) is int else self
+
+    def check(self, prefix: str) -> None:
+        super().check(prefix)
+        paths = self.checkpoint if isinstance(self.checkpoint, list) else [self.checkpoint]
+        if self.checkpoint is not None and not (paths and all(isinstance(x, str) for x in paths)):
+            raise UserError(
+                f"checkpoint must be a path or a list such as [a,b], but is {self.checkpoint!r}."
+            )
+        if self.seeds == []:
+            raise UserError("seeds is empty. List one for each episode, such as seeds=[3,5,8].")
+
+    def each_checkpoint(self) -> list[Self]:
+        """The config with which each would be evaluated alone."""
+        if not isinstance(self.checkpoint, list):
+            return [self]
+        pairs = zip(self.checkpoint, self.listed, strict=True)
+        return [replace(self, checkpoint=path, listed=[], **vars(own)) for path, own in pairs]
 
 
 @dataclass(frozen=True)
@@ -90,7 +133,7 @@ class InspectConfig(DataConfig):
     @classmethod
     def with_policy_defaults(cls, raw: Raw, stored: Raw | None) -> Raw:
         policy = stored or raw["policy"]
-        return with_finetuning_defaults(raw, policy) if "kind" in policy else raw
+        return with_wide_defaults(raw, policy) if "kind" in policy else raw
 
     def check(self, prefix: str) -> None:
         super().check(prefix)

@@ -9,14 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...model.spaces import Spaces
+from ...util.device import choose_device
 from ...util.errors import UserError
 from ..env.observations import checked_image, one_hot
 from .policy_file import StoredPolicy, read_actor
 
 
 def load_policy(path: str | Path, device: str = "cpu", seed: int = 0) -> "LoadedPolicy":
-    """Load a checkpoint file or a run folder. `seed` seeds the policy's sampling."""
-    return LoadedPolicy(read_actor(path).to(device), seed)
+    """Load a checkpoint file or a run folder.
+
+    `device` is `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one. `seed` seeds the
+    policy's sampling.
+    """
+    return LoadedPolicy(read_actor(path).to(choose_device(str(device))), seed)
 
 
 class LoadedPolicy:
@@ -37,7 +43,11 @@ class LoadedPolicy:
 
     def act(self, observation: Any) -> Any:
         """The next action for one observation. Call it on every step."""
-        self._history.append(self._arrays(observation, ()))
+        try:
+            self._history.append(self._arrays(observation, ()))
+        except (UserError, ValueError, TypeError):
+            _refuse_gymnasium_result(observation)
+            raise
         while len(self._history) < self._policy.cond_steps:
             self._history.append(self._history[-1])
         if not self._pending:
@@ -138,20 +148,41 @@ def uses_noise(policy: StoredPolicy) -> bool:
     """Whether evaluation sampling reads its noise. A user's policy shows it by failing without."""
     if policy.settings.denoises:
         return True
-    obs = {
-        name: torch.zeros(
-            (1, policy.cond_steps, *shape),
-            dtype=torch.uint8 if name in policy.spaces.images else torch.float32,
-            device=policy.device,
-        )
-        for name, shape in policy.spaces.obs.items()
-    }
+    obs = blank_observations(policy.spaces, 1, policy.cond_steps, policy.device)
     nothing: Any = None
     try:
         policy.plan(obs, nothing)
     except (TypeError, AttributeError):
         return True
     return False
+
+
+def blank_observations(
+    spaces: Spaces, rows: int, history: int, device: torch.device | None = None
+) -> dict[str, torch.Tensor]:
+    """Zeros [rows, history, ...] for each key, for a trial call."""
+    return {
+        name: torch.zeros(
+            (rows, history, *shape),
+            dtype=torch.uint8 if name in spaces.images else torch.float32,
+            device=device,
+        )
+        for name, shape in spaces.obs.items()
+    }
+
+
+def _refuse_gymnasium_result(given: Any) -> None:
+    """What `reset` and `step` return is a tuple that ends in the info dict."""
+    calls = {
+        2: ("reset()", "observation, info"),
+        5: ("step(action)", "observation, reward, terminated, truncated, info"),
+    }
+    if isinstance(given, tuple) and len(given) in calls and isinstance(given[-1], Mapping):
+        call, names = calls[len(given)]
+        raise UserError(
+            f"act() takes the observation alone, but got all that env.{call} returns. "
+            f"Write `{names} = env.{call}`, then `policy.act(observation)`."
+        ) from None
 
 
 def _checked_one_hot(value: np.ndarray, parts: list[list[int]], name: str) -> np.ndarray:

@@ -5,7 +5,6 @@ They serve only the correction. The imported model itself gets raw observations.
 
 import math
 from contextlib import closing
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,6 @@ class Watched(NamedTuple):
 def open_envs(env: EnvConfig, view: View, chunk_steps: int) -> tuple[VectorEnv, int]:
     """A few environments, and their number. A lone one may be a robot, and so is never probed."""
     n_envs = min(env.n_envs, _N_ENVS)
-    env = replace(env, n_workers=0) if n_envs == 1 else env
     return make_vector_env(env, view, n_envs, chunk_steps, 1), n_envs
 
 

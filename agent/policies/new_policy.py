@@ -26,11 +26,10 @@ def policy_for_task(cfg: TrainConfig, task: Spaces) -> Policy:
     return policy
 
 
-def policy_for_data(
-    cfg: DataConfig, episodes: Episodes, task: Spaces | None, cleaning: Cleaning | None = None
-) -> Policy:
-    """Scaled by the cleaned data's range, and checked against the task if there is one."""
-    cleaning = cleaning or Cleaning(Kept.everything(episodes.lengths))
+def spaces_for_data(
+    cfg: DataConfig, episodes: Episodes, task: Spaces | None, cleaning: Cleaning
+) -> Spaces:
+    """What a policy would see of the data, checked against the task if there is one."""
     data = episodes.spaces(task.n_choices is not None if task else cfg.policy.discrete)
     spaces = _seen_by_actor(cfg, data, task or data)
     if task:
@@ -40,10 +39,20 @@ def policy_for_data(
         )  # refused now, if at all, and not after pretraining
         spaces = replace(task, obs=spaces.obs, images=spaces.images, transforms=spaces.transforms)
     spaces = cleaning.without_clock(spaces)
+    relative = cfg.dataset.relative_actions or []
+    spaces = replace(spaces, transforms=[*spaces.transforms, *relative])
     # What the user's transforms have rewritten stays as they wrote it.
     places = Transforms(spaces).places
     rotations = [each._asdict() for each in cleaning.rotations if each.key is None or places(each)]
-    policy = _build(cfg, replace(spaces, rotations=rotations, tasks=episodes.tasks))
+    return replace(spaces, rotations=rotations, tasks=episodes.tasks)
+
+
+def policy_for_data(
+    cfg: DataConfig, episodes: Episodes, task: Spaces | None, cleaning: Cleaning | None = None
+) -> Policy:
+    """Scaled by the cleaned data's range."""
+    cleaning = cleaning or Cleaning(Kept.everything(episodes.lengths))
+    policy = _build(cfg, spaces := spaces_for_data(cfg, episodes, task, cleaning))
     if policy.encoder.state_keys:
         scale_observations(policy, episodes, cleaning.kept)
     if cfg.dataset.action_scaling == "bounds":

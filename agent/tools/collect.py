@@ -9,17 +9,28 @@ from ...util.console import say
 from ..dataset.episodes import Episodes
 from ..dataset.npz import write_npz
 from ..env.base import Arrays, Chunk, VectorEnv
+from ..env.make import describe_env
 from ..eval.evaluate import Evaluator
 from ..eval.score import describe_score
+from ..jobs.tool_configs import PlayConfig
 from ..run.overrides import task_overrides
-from .eval_job import EvalJob
+from ..run.torch_job import on_its_device
+from .playing import PlayingJob
 
 
-class CollectJob(EvalJob):
+class CollectJob(PlayingJob):
+    cfg: PlayConfig
+
+    def __init__(self, cfg: PlayConfig) -> None:
+        super().__init__(cfg)
+        self.task, self.policy = describe_env(cfg.env), self.load(cfg)
+
+    @on_its_device
     def run(self) -> dict[str, Any]:
         cfg, task = self.cfg, self.task
         # Every key is recorded, so that a teacher that sees state can make data for pixels.
-        evaluator = Evaluator(cfg.env, self.policy, cfg.seed, self.n_cores, list(task.obs))
+        keys = list(task.obs)
+        evaluator = Evaluator(cfg.env, self.policy, cfg.seed, self.n_cores, keys, on_device=False)
         with closing(evaluator):
             recorder = _Recorder(evaluator.envs, cfg.n_episodes)
             score = evaluator.play(self.policy, "collect", cfg.n_episodes, recorder.step).score()
@@ -30,7 +41,7 @@ class CollectJob(EvalJob):
         path = self.folder.path / "dataset.npz"
         write_npz(path, episodes)
         self.folder.write_result(score)
-        self.record_videos("collect")
+        self.film("collect", cfg, self.policy, "collect")
         say(f"{cfg.env.name}: {describe_score(score)}")
         say(f"Wrote {len(episodes.actions):,} steps to {path}")
         head = ["policy=categorical"] if task.n_choices else []

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import json
 import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -39,7 +38,7 @@ class SweepJob:
         def run() -> dict[str, Any]:
             again, trains = self.preemptible or composed.get("resume") == "auto", _trains(composed)
             if again and not trains and folder.result.exists():
-                return dict(json.loads(folder.result.read_bytes()))
+                return folder.read_result()
             with open_dict(composed):
                 composed.logdir = str(folder.path)
                 composed.resume = "auto" if again and trains else None

@@ -16,6 +16,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from ...agent.run.folder import RunFolder, check_unused
+from ...agent.run.job import command
 from ...agent.run.overrides import as_override
 from ...util.console import say
 from ...util.cpu import usable_cores
@@ -38,7 +39,7 @@ class Sweep:
         self.folder = Path(folder).expanduser()
         self._launcher, self._sweeper = config.hydra.launcher, config.hydra.sweeper
         self._searches = "optuna" in self._sweeper._target_
-        self._advice = "" if self._searches else " " + _AGAIN.format(self.folder)
+        self._advice = "" if self._searches else " " + _AGAIN.format(shlex.quote(str(self.folder)))
         parsed = _parse(self._sweeper.get("params"), overrides)
         self._swept = {item.key_or_group: item for item in parsed if item.is_sweep_override()}
         self._grid = [] if self._searches else _grid(parsed)
@@ -148,8 +149,7 @@ class Sweep:
                 o for o in entry["overrides"] if o.partition("=")[0].lstrip("+") in self._swept
             ]
             say(f"{number:>3}  {'failed' if 'error' in entry else score:>10}  {' '.join(varied)}")
-        runs = shlex.quote(f"runs={as_override(str(self.folder))}")
-        say(f"Next: policytune --config-name=report {runs}")
+        say(f"Next: {command('report', runs=self.folder)}")
 
     def _clear(self, new_folders: list[Path]) -> None:
         """No job started, so leave the folder free for the corrected command."""

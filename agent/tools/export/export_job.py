@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import shutil
 import tempfile
 import warnings
@@ -20,6 +21,7 @@ from ...policies.policy_file import read_actor
 from ...run.torch_job import TorchJob
 from .formats import FORMATS, Runner, import_onnx
 from .graph import Planner
+from .observation import first_observation
 
 FORMAT_VERSION = 1  # of policy.json
 
@@ -59,9 +61,20 @@ class ExportJob(TorchJob):
         if not error <= _TOLERANCE:
             warn(f"That is more than {_TOLERANCE}. Compare the two on your own observations.")
         if self.cfg.format == "onnx":
-            example = shutil.copyfile(Path(__file__).with_name("example.py"), folder / "example.py")
-            say(f"To run it with only onnxruntime and numpy, see {example}")
+            self._write_example()
         return result
+
+    def _write_example(self) -> None:
+        folder = self.folder.path
+        example = shutil.copyfile(Path(__file__).with_name("example.py"), folder / "example.py")
+        if first := first_observation(self.checkpoint, self.planner.policy.spaces):
+            ports = [port for port in self.planner.inputs if port.key is not None]
+            arrays: Any = {port.name: first.arrays[str(port.key)] for port in ports}
+            np.savez(folder / "observation.npz", **arrays)
+            say(f"Wrote {folder / 'observation.npz'}, the start of an episode of {first.origin}.")
+        else:
+            say("Found no simulator or dataset to take an observation from, for the example.")
+        say(f"To run it with only onnxruntime and numpy: python {shlex.quote(str(example))}")
 
     def _largest_error(self, exported: Runner) -> float:
         """On random inputs, in the actions' units, or as a share of an action larger than 1."""

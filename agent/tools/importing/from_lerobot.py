@@ -23,6 +23,7 @@ from ....model.spaces import Spaces, channels_first
 from ....util.console import say
 from ....util.errors import UserError, first_line, raise_if_out_of_memory
 from ...jobs.tool_configs import ImportPolicyConfig
+from ...policies.deploy import blank_observations
 from .found import Found, Sampling, as_tensor, match_keys, wrong_shape
 
 _PLACES = ("", "pretrained_model", "checkpoints/last/pretrained_model")
@@ -151,11 +152,7 @@ def _ranges(
 
 def _plans_at_once(pipeline: Pipeline, spaces: Spaces) -> bool:
     """Some policies plan only from the queues that `select_action` fills, which is slower."""
-    history = pipeline.policy.config.n_obs_steps
-    obs = {
-        key: torch.zeros(2, history, *shape, dtype=torch.uint8 if key in spaces.images else None)
-        for key, shape in spaces.obs.items()
-    }
+    obs = blank_observations(spaces, 2, pipeline.policy.config.n_obs_steps)
     try:
         pipeline.reset()
         pipeline.plan_at_once(obs)

@@ -8,20 +8,17 @@ from typing import Any
 
 from ....model.imported.frozen import Frozen
 from ....model.imported.policy import ImportedPolicy
-from ....model.spaces import Spaces
 from ....util.console import say, warn
 from ....util.errors import UserError
 from ....util.seeding import seeded_init
-from ...env.config import EnvConfig
-from ...env.lone import LoneEnv
-from ...env.make import describe_env, make_env
+from ...env.make import describe_env
 from ...eval.evaluate import Evaluator
 from ...eval.score import Score, describe_score
 from ...jobs.tool_configs import ImportPolicyConfig
 from ...policies.imported_scaling import fit_scaling, refuse_non_finite, watch
 from ...policies.policy_file import save_policy
 from ...rollout.actors import RandomActions
-from ...run.torch_job import TorchJob
+from ...run.torch_job import TorchJob, on_its_device
 from . import proof, trial
 from .from_lerobot import download, read_lerobot
 from .from_module import read_module
@@ -44,7 +41,7 @@ class ImportPolicy(TorchJob):
 
     def __init__(self, cfg: ImportPolicyConfig) -> None:
         super().__init__(cfg)
-        task = _describe_task(cfg.env) if cfg.env.name else None
+        task = describe_env(cfg.env) if cfg.env.name else None
         path = Path(str(cfg.checkpoint)).expanduser()
         self.format = _format_of(path, cfg)
         # Two seeds, so that anything random that the weights leave out shows as a difference.
@@ -69,6 +66,7 @@ class ImportPolicy(TorchJob):
         proof.refuse_memory(self.policy, obs)
         self.found, self.obs = found, obs
 
+    @on_its_device
     def run(self) -> dict[str, Any]:
         cfg, policy, found = self.cfg, self.policy, self.found
         _describe(policy)
@@ -115,22 +113,14 @@ class ImportPolicy(TorchJob):
     def _scores(self) -> tuple[Score, Score | None]:
         """The policy's, and that of random actions where they are safe to try."""
         cfg, policy = self.cfg, self.policy
-        alone_in = make_env if cfg.env.n_envs == 1 else None  # it may be a robot
-        evaluator = Evaluator(cfg.env, policy, cfg.seed, self.n_cores, alone_in=alone_in)
+        evaluator = Evaluator(cfg.env, policy, cfg.seed, self.n_cores)
         with closing(evaluator):
             score = evaluator.play(policy, "report", cfg.n_episodes).score()
-            if alone_in:
+            if cfg.env.n_envs == 1:  # it may be a robot
                 return score, None
             n_episodes = min(cfg.n_episodes, _RANDOM_EPISODES)
             random = evaluator.run(RandomActions(policy), "report", n_episodes)
         return score, None if random.lost.any() else random.score()
-
-
-def _describe_task(env: EnvConfig) -> Spaces:
-    if env.n_envs > 1:
-        return describe_env(env)
-    with closing(LoneEnv(env)) as lone:
-        return lone.spaces
 
 
 def _format_of(path: Path, cfg: ImportPolicyConfig) -> str:

@@ -1,8 +1,7 @@
 """Whether a dataset fits a task: the checks in their order, from sizes to a replay."""
 
 import math
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ...dataset.images import image_shape
 from ...dataset.load import NOT_IN_TASK
 from ...dataset.source import Column, Source, Span
 from ...env.config import EnvConfig
-from ...env.make import make_env, task_spec, time_limit
+from ...env.make import time_limit, trial_env
 from . import actions, observations, replay
 from .known_tasks import bare_name, shipped_task
 from .states import States, number_keys
@@ -54,8 +53,7 @@ def check_fit(
     else:
         limit = time_limit(cfg)
         # A replay may have to sit out more idle steps than the task allows.
-        patient = replace(cfg, max_episode_steps=max(limit or 0, MOST_STEPS))
-        with closing(make_env(patient, task_spec(cfg))) as env:
+        with trial_env(cfg, max(limit or 0, MOST_STEPS)) as (env, patient):
             trials = Trials(env, patient, source, episodes, fit.states, seed)
             if fit.states.keys:
                 _check_numbers(fit, trials, episodes, cfg, task)

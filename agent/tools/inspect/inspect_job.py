@@ -19,7 +19,7 @@ from ...jobs.tool_configs import InspectConfig
 from ...policies.policy_file import read_policy
 from ...run.job import command
 from ...run.overrides import as_override
-from ...run.torch_job import TorchJob
+from ...run.torch_job import TorchJob, on_its_device
 from . import starter
 from .contents import check_contents, scaling_of, summarise
 from .fit import Fit, check_fit, first_frames
@@ -43,6 +43,7 @@ class _Look:
 class InspectJob(TorchJob):
     cfg: InspectConfig
 
+    @on_its_device
     def run(self) -> dict[str, Any]:
         cfg = self.cfg
         self.task = describe_env(cfg.env) if cfg.env.name else None

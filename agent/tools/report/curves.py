@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...eval.score import mean_margin
-from .groups import Group, Section
+from .groups import Section
+from .labels import Group
 from .runs import FINISHED, Run
 
 METRICS = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .groups import Section
 from .runs import FAILED, Run
-from .tables import Table, printable, summary_table
+from .tables import Table, printable, settings_table
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
@@ -18,6 +18,8 @@ _HEAD = """<!doctype html>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1a1a1a; background: #fff;
   max-width: 1100px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
 h2 { margin-top: 2em; border-bottom: 1px solid #ccc }
+h3 { font-size: 15px; margin: 1.2em 0 .2em }
+details { margin-top: .8em }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .3em .8em; text-align: left; white-space: nowrap }
@@ -47,6 +49,7 @@ def make_page(
     title: str,
     runs: list[Run],
     sections: list[Section],
+    tables: list[list[tuple[str, Table]]],
     drawn: list[list[DrawnPlot]],
     every: Table,
 ) -> str:
@@ -55,8 +58,13 @@ def make_page(
     if failed := [run for run in runs if run.status == FAILED]:
         items = (_tag("li", f"{run.name}: {' '.join(run.error.split())}") for run in failed)
         parts += [_tag("h2", "Failed runs"), '<ul class="failed">', *items, "</ul>"]
-    for section, shown in zip(sections, drawn, strict=True):
-        parts += [_tag("h2", section.title), _table(summary_table(section))]
+    for section, own_tables, shown in zip(sections, tables, drawn, strict=True):
+        parts.append(_tag("h2", section.title))
+        for heading, table in own_tables:
+            parts += [_tag("h3", heading), _table(table)] if heading else [_table(table)]
+        if settings := settings_table(section):
+            summary = _tag("summary", "Every setting that differs, defaults included", "note")
+            parts += ["<details>", summary, _table(settings), "</details>"]
         if section.notes:
             note = f"These runs also differ in {', '.join(section.notes)}."
             parts.append(_tag("p", note, "note"))

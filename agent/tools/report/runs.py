@@ -4,7 +4,8 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from ...run.folder import RunFolder
 
 FINISHED, UNFINISHED, FAILED = "finished", "unfinished", "failed"
 
+_CHOSEN_BY = {"policy": "policy.kind", "network": "network.kind", "task": "env.task"}
+
 
 @dataclass
 class Run:
@@ -27,6 +30,24 @@ class Run:
     result: dict[str, Any]
     error: str = ""
     rows: list[dict[str, float]] = field(default_factory=list)
+    comparison: dict[str, Any] | None = None  # with the first checkpoint of an eval's list
+    place: int = 0  # among all the runs found
+
+    @property
+    def typed(self) -> dict[str, str] | None:
+        """The command line's keys and values. None if they were not noted, or do not tell all."""
+        pairs = (str(item).partition("=")[::2] for item in self.config.get("overrides") or [])
+        given = {_CHOSEN_BY.get(key, key).lstrip("~"): value for key, value in pairs}
+        return given if given.pop("--config-name", None) in JOBS else None
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The config groups that were typed, such as `objective` and `experiment`."""
+        return {
+            key: value
+            for key, value in (self.typed or {}).items()
+            if "." not in key and key not in self.config and not value.startswith("{")
+        }
 
     @property
     def spec(self) -> JobSpec:
@@ -60,10 +81,40 @@ def find_runs(root: Path, metrics: set[str]) -> list[Run]:
         name = root.resolve().name if folder == root else folder.relative_to(root).as_posix()
         try:
             if run := _read_run(folder, name, metrics):
-                runs.append(run)
+                runs += [_with_wrapper_keys(each) for each in _each_checkpoint(run)]
         except (OSError, UserError) as error:
             warn(f"Left out {str(folder)!r}: {error}")
-    return runs
+    return [replace(run, place=place) for place, run in enumerate(runs)]
+
+
+def _each_checkpoint(run: Run) -> list[Run]:
+    """An eval of a list counts as a run of each of its checkpoints."""
+    config = {key: value for key, value in run.config.items() if key != "listed"}
+    if not (listed := run.config.get("listed")):
+        return [replace(run, config=config)]
+    shared = {key: x for key, x in config.items() if key.partition(".")[0] not in listed[0]}
+    scores, comparisons = run.result.get("scores") or [], run.result.get("comparisons") or []
+    return [
+        replace(
+            run,
+            name=f"{run.name}[{index}]",
+            config={**shared, **dict(flatten(own)), "checkpoint": path},
+            result=score or {},
+            comparison=comparison,
+        )
+        for index, (path, own, score, comparison) in enumerate(
+            zip_longest(config["checkpoint"], listed, scores, [None, *comparisons])
+        )
+    ]
+
+
+def _with_wrapper_keys(run: Run) -> Run:
+    """Give each argument of an eval's wrappers a key, so that a sweep over it has an axis."""
+    wrappers = run.config.get("env.wrappers")
+    if run.spec.trains or not (wrappers and isinstance(wrappers, list)):
+        return run
+    config = {key: value for key, value in run.config.items() if key != "env.wrappers"}
+    return replace(run, config=config | dict(flatten(dict(enumerate(wrappers)), "env.wrappers.")))
 
 
 def _folders(folder: Path, seen: set[Path]) -> Iterator[Path]:

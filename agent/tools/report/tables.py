@@ -1,5 +1,6 @@
 """The report's tables: as records for CSV files, and as text for people."""
 
+import re
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from ...eval.score import mean_margin
 from .curves import Plot
-from .groups import Group, Section, show_values
+from .groups import Section
+from .labels import Group, show_values
 from .runs import FAILED, UNFINISHED, Run, count_statuses
 
 Record = dict[str, Any]
@@ -36,13 +38,19 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def in_natural_order(text: str) -> list[Any]:
+    """Sorts lr=3e-05 before lr=0.001, epochs=3 before epochs=10, and -9.8 before -5."""
+    parts = re.split(r"((?:(?<!\w)-)?\d+(?:\.\d+)?(?:e[-+]\d+)?)", text)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
 def summary_records(sections: list[Section]) -> list[Record]:
     return [
         {
             "section": section.title,
             "label": group.label,
             **count_statuses(group.runs),
-            **_outcome(group.finished or group.runs),
+            **outcome(group.finished or group.runs),
             **_settings(section, group),
         }
         for section in sections
@@ -61,7 +69,7 @@ def run_records(runs: list[Run], sections: list[Section]) -> list[Record]:
             "section": (home := homes.get(run.name)) and home[0].title,
             "label": home and home[1].label,
             "seed": run.config.get("seed"),
-            **_outcome([run]),
+            **outcome([run]),
             **(_settings(*home) if home else {}),
         }
         for run in runs
@@ -81,19 +89,29 @@ def curve_records(section: Section, plots: list[Plot]) -> Iterator[Record]:
                 yield {**names, **about, "seeds": len(curve.runs), **point}
 
 
-def summary_table(section: Section, brief: bool = False) -> Table:
-    """A row per group, best first. A `brief` one has only the settings that labels use."""
-    keys = section.named if brief else section.named + section.unnamed
-    columns = {key: show_values(section.groups, key) for key in keys}
+def summary_table(section: Section) -> Table:
+    """A row per group, best first, with the settings that its label has."""
     rows, first = [], min(_LEADING, len(section.named))
-    for index, group in enumerate(section.groups):
+    for group in section.groups:
         seeds = f"{len(group.finished)} (repeat)" if group.repeat else str(len(group.finished))
         for status in (UNFINISHED, FAILED):
             seeds += f" + {n} {status}" if (n := count_statuses(group.runs)[status]) else ""
-        settings = [(key, column[index] or "") for key, column in columns.items()]
-        scores = {"seeds": seeds, **_outcome_cells(_outcome(group.finished or group.runs))}
+        settings = [(key, group.shown.get(key) or "") for key in section.named]
+        scores = {"seeds": seeds, **outcome_cells(outcome(group.finished or group.runs))}
+        if not group.runs[0].spec.trains:  # it has one score, and nothing before it
+            scores = {name.removeprefix("final "): cell for name, cell in scores.items()}
         rows.append(dict([*settings[:first], *scores.items(), *settings[first:]]))
-    return _table(rows, [count_statuses(group.runs)[FAILED] > 0 for group in section.groups])
+    return make_table(rows, [count_statuses(group.runs)[FAILED] > 0 for group in section.groups])
+
+
+def settings_table(section: Section) -> Table | None:
+    """A row for each setting that differs, typed or not. None if the labels say it all."""
+    if not section.unnamed:
+        return None
+    keys, groups = section.named + section.unnamed, section.groups
+    rows = [[key, *(value or "" for value in show_values(groups, key))] for key in keys]
+    rows = [row for row in rows if any(row[1:])]
+    return Table(["setting", *(group.label for group in groups)], rows, [False] * len(rows))
 
 
 def runs_table(records: list[Record]) -> Table:
@@ -101,24 +119,25 @@ def runs_table(records: list[Record]) -> Table:
     for record in records:
         names = ("run", "status", "section", "seed")
         cells = {name: "" if record[name] is None else str(record[name]) for name in names}
-        cells |= {k: v for k, v in _outcome_cells(record).items() if not k.startswith("base")}
+        cells |= {k: v for k, v in outcome_cells(record).items() if not k.startswith("base")}
         cells["returned base"] = "yes" if record["returned_base"] else ""
         rows.append(
             {**cells, "ended by": str(record["ended_by"] or ""), "label": record["label"] or ""}
         )
-    return _table(rows, [record["status"] == FAILED for record in records])
+    return make_table(rows, [record["status"] == FAILED for record in records])
 
 
-def _table(rows: list[dict[str, str]], failed: list[bool]) -> Table:
+def make_table(rows: list[dict[str, str]], failed: list[bool]) -> Table:
     header = [name for name in rows[0] if any(row[name] for row in rows)]
     return Table(header, [[row[name] for name in header] for row in rows], failed)
 
 
 def _settings(section: Section, group: Group) -> Record:
-    return {key: group.settings.get(key) for key in section.named + section.unnamed}
+    values = group.shown | group.settings
+    return {key: values.get(key) for key in section.named + section.unnamed}
 
 
-def _outcome(runs: list[Run]) -> Record:
+def outcome(runs: list[Run]) -> Record:
     """Means. The 95% intervals are over the seeds, or over the episodes of a single run."""
     record: Record = {"returned_base": sum(run.returned_base for run in runs)}
     for which, name in _SCORES:
@@ -140,7 +159,7 @@ def _outcome(runs: list[Run]) -> Record:
     return record
 
 
-def _outcome_cells(record: Record) -> dict[str, str]:
+def outcome_cells(record: Record) -> dict[str, str]:
     def number(column: str, form: str = "") -> str:
         if (value := record[column]) is None:
             return ""

@@ -1,0 +1,42 @@
+"""The budget that a run usually needs, by its method and the length of its episodes.
+
+docs/outputs.md lists the runs that these rules were read from.
+"""
+
+from typing import NamedTuple
+
+
+class UsualBudget(NamedTuple):
+    """Each count is in episodes."""
+
+    fewest: int  # for most of the gain
+    most: int
+    flat: int  # before a gain may show; 0 where that was not measured
+    shortest: int = 1  # steps: shorter episodes count as this long
+
+    def describe(self, method: str, episode_steps: float, allowed: int | None) -> str:
+        """`allowed` is the run's own budget, if that is given in steps."""
+        length = max(episode_steps, self.shortest)
+        fewest, most, flat = (_rounded(n * length) for n in (self.fewest, self.most, self.flat))
+        text = (
+            f"budget: {method} usually needs {fewest:,} to {most:,} steps for most of its gain,\n"
+            f"  where episodes last about {_rounded(episode_steps):,} steps."
+        )
+        if episode_steps < self.shortest:
+            text += f"\n  Shorter episodes count as {self.shortest} steps each."
+        if flat:
+            text += f"\n  The curve can look flat for the first {flat:,} steps."
+        if allowed and allowed < fewest:
+            text += f"\n  This run stops at {allowed:,}, and can be resumed with more."
+        return text
+
+
+# PPO's iterations take thousands of steps however short the episodes are, hence `shortest`.
+PPO_FROM_BASE = UsualBudget(fewest=2000, most=6000, flat=1500, shortest=200)
+PPO_FROM_SCRATCH = UsualBudget(fewest=100, most=1000, flat=0, shortest=500)
+RESIDUAL = UsualBudget(fewest=300, most=1000, flat=300)
+
+
+def _rounded(steps: float) -> int:
+    """To two significant digits."""
+    return round(float(f"{steps:.2g}"))

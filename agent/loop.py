@@ -14,14 +14,18 @@ from typing import Any
 from ..util.checkpoint import read_checkpoint
 from ..util.console import Progress, say
 from ..util.errors import RunError, Stopped
+from ..util.precision import without_tf32
 from ..util.signals import StopRequest
 from ..util.state import Parts, load_parts, save_parts
 from ..util.tracker import Tracker
+from .env.make import time_limit
 from .eval.best import BestPolicy
+from .eval.budget import UsualBudget
 from .eval.comparison import Results
 from .eval.curve import plot_curve
 from .eval.guard import Fall, Guard, clear_fall
-from .eval.score import Score, describe_score, number_format
+from .eval.recent import RecentScores
+from .eval.score import Score, describe_score
 from .run.clock import Clock
 from .run.config import JobConfig
 from .run.continuation import (
@@ -31,8 +35,9 @@ from .run.continuation import (
     noting_failure,
     reopen_folder,
 )
-from .run.torch_job import TorchJob
+from .run.torch_job import TorchJob, on_its_device
 from .run.upgrade import upgrade_state
+from .run.width import NARROW
 
 Metrics = dict[str, Any]
 
@@ -51,6 +56,8 @@ class TrainingLoop(TorchJob):
     guarded = False  # a fall in the score rolls training back, so evaluation is training time
     can_score = True
     reports_base_first = True  # or else `finish` scores it
+    usual_budget: UsualBudget | None = None  # said at the start, by a method that has measured it
+    eval_steps = 0  # of the simulator, in evaluations
 
     def __init__(self, cfg: JobConfig) -> None:
         super().__init__(cfg)
@@ -65,6 +72,7 @@ class TrainingLoop(TorchJob):
         self._n_endings = 0  # a run that is extended ends more than once
         self._evaluated = False  # in the last iteration
         self._first_rows: list[Metrics] = []  # the starting policy's place on the curve
+        self.recent = RecentScores(self.axis)
 
     # What a method gives
 
@@ -105,6 +113,10 @@ class TrainingLoop(TorchJob):
         """That the base and its challenger may each play, once the budget is spent."""
         return None
 
+    def excuses_fall(self, leads: bool) -> bool:
+        """Whether a low score is no sign of damage. Asked once at each evaluation in the loop."""
+        return False
+
     def film(self, name: str) -> None:
         """Record today's policy as the video `name`."""
 
@@ -117,21 +129,20 @@ class TrainingLoop(TorchJob):
 
     def evaluated(self, score: Score) -> Metrics:
         """What to log of a score on the selection episodes."""
-        success = {} if score["success"] is None else {"eval/success": score["success"]}
-        return {"eval/return": score["return"], **success}
+        row: Metrics = {}
+        for name in ("return", "success"):
+            if score[name] is not None:
+                columns = f"eval/{name}", f"eval/{name}_low", f"eval/{name}_high"
+                row |= dict(zip(columns, [score[name], *score[f"{name}_ci"]], strict=True))
+        return row
 
     def status(self, row: Metrics) -> str:
-        """The end of the progress line."""
-        parts = [f"itr {self.itr}"]
+        """The end of the progress line, and the lines that a terminal shows below it."""
         if "train_loss" in row:
-            parts.append(f"loss {row['train_loss']:.4f}")
-        if self.env_steps:
-            parts.append(f"{self.env_steps:,} steps")
-        if score := self.last_score:
-            parts.append(f"last evaluated: return {score['return']:{number_format(score)}}")
-            if score["success"] is not None:
-                parts.append(f"success {score['success']:.0%}")
-        return ", ".join(parts)
+            lines = [f"epoch {self.itr}, loss {row['train_loss']:.4f}"]
+        else:
+            lines = [f"iteration {self.itr}, {self.env_steps:,} steps", self.recent.training()]
+        return "\n".join([*lines, self.recent.evaluation()] if self.last_score else lines)
 
     def stateful_parts(self) -> Parts:
         """The objects that last.pt holds, besides the policy."""
@@ -213,6 +224,7 @@ class TrainingLoop(TorchJob):
 
     # The run
 
+    @on_its_device
     def run(self) -> dict[str, Any]:
         with self.resources:
             if resuming := bool(self.cfg.resume) and self.folder.config.exists():
@@ -245,14 +257,21 @@ class TrainingLoop(TorchJob):
             improved = self.choose_best()
             if base := self.best_policy.selection.base:
                 outcome |= {"improved": improved, "base_selection": base.score}
-            rows = self._first_rows + self.folder.read_metrics()
-            plot_curve(rows, self.axis, self.folder.path / "curve.png")
+            image = self.folder.path / "curve.png"
+            plot_curve(self._rows(), self.axis, image, base and base.score, self._returned_itr())
             result = {**self.finish(), **outcome}
             self.folder.write_result(result)
             return result
         finally:
             if self.tracker:
                 self.tracker.close(result)
+
+    def _rows(self) -> list[Metrics]:
+        return self._first_rows + self.folder.read_metrics()
+
+    def _returned_itr(self) -> int | None:
+        """None with no task to choose by, or for a best.pt that an earlier release wrote."""
+        return read_checkpoint(self.folder.best).get("from_itr") if self.last_score else None
 
     def before_training(self) -> None:
         """What a run does once, in its new folder, and a resumed run does not do again."""
@@ -262,22 +281,32 @@ class TrainingLoop(TorchJob):
             self.base_score = self.base_score or self.score("report", self.cfg.n_episodes)
             say(f"base: {self.describe(self.base_score)}")
         self.film("before")
-        began = time.perf_counter()
+        began, steps_before = time.perf_counter(), self.env_steps + self.eval_steps
         results = self.play("selection", self.cfg.train.val_episodes)
         seconds = time.perf_counter() - began
+        self._say_budget((self.env_steps + self.eval_steps - steps_before) / len(results.returns))
         if self.calibrate(results, seconds) or self.guarded:
             self._clock.base, self._clock.train = seconds, time.perf_counter() - began
         if self.has_base:
             self.best_policy.begin(results)
         self._first_rows = [{self.axis: 0, **self._enter(results)}]
 
+    def _say_budget(self, episode_steps: float) -> None:
+        """`episode_steps` is the starting policy's mean, which says little if it is untrained."""
+        if self.usual_budget and self.cfg.env.n_envs <= NARROW:  # wider runs were not measured
+            length = episode_steps if self.has_base else time_limit(self.cfg.env) or episode_steps
+            say(self.usual_budget.describe(self.label, length, self.cfg.train.max_env_steps))
+
     def _loop(self) -> str:
         """Returns the config key of what ended it."""
+        for row in self._rows():
+            self.recent.add(row)
         self._clock.start()
         done = self._done()
         with closing(Progress(self.label, self.progress())) as bar:
             while not done:
-                metrics = self.run_iteration()
+                with without_tf32():  # again, since a simulator may have turned it on meanwhile
+                    metrics = self.run_iteration()
                 self.itr += 1
                 done = self.progress() >= 1
                 evaluates, saves = self.is_due()
@@ -292,6 +321,7 @@ class TrainingLoop(TorchJob):
                 # Save after an evaluation that may roll back, so that resuming does not repeat it.
                 steered = self._evaluated and self.guarded
                 self._record(row, save=done or stopping or steered or saves)
+                self.recent.add(row)
                 bar.show(1 if done else self.progress(), self.status(row), self._evaluated or done)
                 if stopping:
                     self._heed_signal()
@@ -352,9 +382,11 @@ class TrainingLoop(TorchJob):
         began = time.perf_counter()
         results = self.play("selection", self.cfg.train.val_episodes)
         metrics = self._enter(results)
+        leads = self.best_policy.selection.leader_itr == self.itr
+        excused = may_roll_back and self.excuses_fall(leads)
         if self.guarded:
             if may_roll_back:
-                self._consult_guard(results)
+                self._consult_guard(results, excused)
             metrics["rollbacks"] = self.guard.rollbacks
         seconds = time.perf_counter() - began
         self._clock.evaluation += 0 if self.guarded else seconds
@@ -367,10 +399,12 @@ class TrainingLoop(TorchJob):
         self.best_policy.enter(results, itr, self.rollback_state if self.guarded else dict)
         return self.evaluated(results.score)
 
-    def _consult_guard(self, results: Results) -> None:
+    def _consult_guard(self, results: Results, excused: bool) -> None:
         leader = self.best_policy.selection.leader
         assert leader is not None
         fall = clear_fall(leader, results, lambda: self.random_return(len(results.returns)))
+        if fall and excused:
+            return
         if self.guard.calls_for_rollback(fall) and fall:
             content = read_checkpoint(self.best_policy.candidate)
             self.restore(content)

@@ -4,15 +4,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..model.actor import Actor
 from ..model.policy.base import Policy
 from ..util.console import say, warn
 from ..util.errors import RunError, first_line
 from .env.base import View
-from .env.lone import LoneEnv
-from .env.vector import make_vector_env
+from .env.config import EnvConfig
+from .env.vector import has_one_instance, make_vector_env
 from .eval.comparison import Results
-from .eval.evaluate import Evaluator
+from .eval.evaluate import Evaluator, Stepper
 from .eval.score import Score
 from .eval.video import check_filming, record_video
 from .loop import TrainingLoop
@@ -24,13 +26,29 @@ _RANDOM_EPISODES = 32
 
 
 class TrainAgent(TrainingLoop):
-    """A subclass sets `policy`, and gives `run_iteration` and `finish`."""
+    """A subclass sets `policy`, and gives `run_iteration` and `finish`.
+
+    Where the task has one instance, training and evaluation take turns in it, and each evaluation
+    ends the training episodes that are under way.
+    """
 
     policy: Policy  # the one that is evaluated and saved
     evaluator: Evaluator
-    lone: LoneEnv | None = None  # set where training and evaluation must share one instance
     eval_steps = 0  # of the simulator, in evaluations
     _random_return: float | None = None
+    _lender: Collector | None = None  # whose environments evaluation borrows
+    _first_results: Results | None = None
+    _said_unpaired = False
+
+    @property
+    def own_task(self) -> EnvConfig:
+        """As this process runs it."""
+        return self.cfg.env
+
+    @property
+    def lone(self) -> bool:
+        """There is a single environment. It may be a robot, and so gets no random actions."""
+        return self.own_task.n_envs == 1
 
     @property
     def view(self) -> View:
@@ -41,7 +59,8 @@ class TrainAgent(TrainingLoop):
         )
 
     def evaluated_keys(self) -> list[str]:
-        return list(self.policy.spaces.obs)
+        trains_there = hasattr(self.cfg, "critic") and has_one_instance(self.own_task)
+        return self.view.keys if trains_there else list(self.policy.spaces.obs)
 
     def evaluated_actor(self) -> Actor:
         return self.policy
@@ -53,15 +72,15 @@ class TrainAgent(TrainingLoop):
         self.can_score = self.cfg.env.name is not None
         if self.can_score:
             cfg, keys = self.cfg, self.evaluated_keys()
-            maker = self.lone.hand_over if self.lone else None
-            evaluator = Evaluator(cfg.env, self.policy, cfg.seed, self.n_cores, keys, maker)
+            evaluator = Evaluator(self.own_task, self.policy, cfg.seed, self.n_cores, keys)
             self.evaluator = self.resources.enter_context(closing(evaluator))
 
     def open_collector(self, actor: Actor) -> Collector:
         """`actor` in the training environments, which close when the run ends."""
         cfg, n_envs = self.cfg, self.cfg.env.n_envs
-        if self.lone:
-            return Collector(actor, self.evaluator.envs, 1, cfg.seed)
+        if has_one_instance(cfg.env):
+            self._lender = Collector(actor, self.evaluator.envs, n_envs, cfg.seed)
+            return self._lender
         envs = make_vector_env(cfg.env, self.view, n_envs, self.policy.act_steps, self.n_cores)
         self.resources.enter_context(closing(envs))
         return Collector(actor, envs, n_envs, cfg.seed)
@@ -74,11 +93,28 @@ class TrainAgent(TrainingLoop):
 
     def play(self, stream: str, n_episodes: int, actor: Actor | None = None) -> Results:
         """`actor` plays in the policy's place."""
-        outcomes = self.evaluator.play(actor or self.evaluated_actor(), stream, n_episodes)
-        self.eval_steps += int(outcomes.steps.sum())
-        return outcomes.results()
+        results, steps = self.play_episodes(actor or self.evaluated_actor(), stream, n_episodes)
+        self.eval_steps += int(steps.sum())
+        return results
+
+    def play_episodes(
+        self, actor: Actor, stream: str, n_episodes: int, stepper: Stepper | None = None
+    ) -> tuple[Results, np.ndarray]:
+        """Also the steps of each episode, which are not counted here."""
+        if self._lender:
+            self._lender.lend()
+        outcomes = self.evaluator.play(actor, stream, n_episodes, stepper)
+        results = outcomes.results()._replace(paired=self.evaluator.paired)
+        if not (results.paired or self._said_unpaired):
+            say(f"{self.cfg.env.name} cannot seed single episodes, so comparisons are unpaired.")
+        self._said_unpaired = not results.paired
+        self._first_results = self._first_results or results
+        return results, outcomes.steps
 
     def random_return(self, n_episodes: int) -> float:
+        if self.lone and (base := self.best_policy.selection.base or self._first_results):
+            returns = base.returns  # below its worst, by the size of its mean
+            return float(returns.min() - abs(returns.mean()) * (np.ptp(returns) > 0))
         if self._random_return is None:
             n = min(n_episodes, _RANDOM_EPISODES)
             try:

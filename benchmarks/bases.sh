@@ -5,7 +5,11 @@ set -euo pipefail
 task=$1
 examples=$(dirname "$0")/../examples
 demos=${task/walker2d/walker2d_later}
-pretrain() { policytune --config-name=pretrain wandb=null n_threads=1 logdir="runs/bases/$task" "$@"; }
+# Fixed, and not what pretrain would choose, so that the bases stay those of the published results.
+fixed=(policy.predict=noise policy.denoising_steps=20 policy.act_steps=null network.width=512
+    network.depth=3 dataset.relative_actions=[] train.learning_rate=1e-3 train.batch_size=256
+    policy.horizon_steps=4 policy.cond_steps=1)
+pretrain() { policytune pretrain wandb=null n_threads=1 logdir="runs/bases/$task" "${fixed[@]}" "$@"; }
 briefly() { pretrain seed=100 train.val_freq=100000 n_episodes=32 "$@"; }
 recorded() {
     bash "$(dirname "$0")/demos.sh" "$demos"
@@ -16,7 +20,11 @@ case $task in
     hopper) briefly task=hopper dataset.path='${shipped:hopper.npz}' train.n_batches=3000 ;;
     walker2d | halfcheetah) recorded task="$task" train.n_batches=5000 ;;
     pusher) recorded task=gym env.name=Pusher-v5 train.n_batches=5000 ;;
-    door | pusht) pretrain task="$task" dataset.path="$2" ;;
+    door) pretrain task=door dataset.path="$2" policy.predict=x0 dataset.action_scaling=bounds \
+        train.n_batches=8000 ;;
+    pusht) pretrain task=pusht dataset.path="$2" policy.cond_steps=2 policy.horizon_steps=8 \
+        network.width=256 network.depth=5 dataset.held_out=0 train.n_batches=40000 \
+        train.learning_rate=2e-3 train.val_freq=10000 ;;
     pick_place) recorded task=metaworld_sparse env.kwargs.task=pick-place-v3 train.n_batches=2000 ;;
     pick_place_recipe) # what that recipe pretrains
         bash "$(dirname "$0")/demos.sh" pick_place

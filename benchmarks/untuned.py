@@ -1,6 +1,6 @@
-"""The experiments behind docs/autotune.md, from a base that benchmarks/bases.sh made.
+"""The runs at fixed learning rates in docs/autotune.md, from a base of benchmarks/bases.sh.
 
-python benchmarks/untuned.py defaults runs/bases/door
+python benchmarks/untuned.py runs/bases/door
 
 Each run takes one core and goes to runs/untuned. One that has finished is only read again.
 """
@@ -14,36 +14,14 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-# Each part, replaced by the value that suits Hopper in DPPO.
-WITHOUT = {
-    "noise": ["policy.noise_std=0.1"],
-    "step": ["train.actor_lr=1e-4"],
-    "horizons": ["train.gamma=0.99", "train.n_steps=32", "train.n_critic_warmup_itr=0"],
-    "guard": ["train.guard=false"],
-}
 SIGNAL_RUNS = {  # rates, and the other keys
     "hopper": (["1e-4", "3e-4", "1e-3"], ["policy.noise_std=0.1", "train.n_train_itr=40"]),
     "door": (["1e-5", "3e-5", "1e-4"], ["policy.noise_std=0.01", "train.n_train_itr=16"]),
 }
 
 
-def plan(experiment: str, task: str) -> dict[str, list[str]]:
+def plan(task: str) -> dict[str, list[str]]:
     """Each run's name and keys."""
-    if experiment == "defaults":
-        return {f"seed{seed}": [f"seed={seed}", "train.max_seconds=600"] for seed in (0, 1)}
-    if experiment == "unseen":
-        return {"seed0": ["train.max_seconds=300"]}
-    if experiment == "overdose":
-        return {"seed0": ["train.actor_lr=2e-4", "train.max_seconds=300"]}
-    if experiment == "ablation":
-        nothing = [key for keys in WITHOUT.values() for key in keys]
-        runs = {
-            "all": [],
-            **{f"no_{part}": keys for part, keys in WITHOUT.items()},
-            "none": nothing,
-        }
-        common = ["seed=2", "train.max_env_steps=250000", "train.val_freq=10"]
-        return {name: [*keys, *common] for name, keys in runs.items()}
     rates, keys = SIGNAL_RUNS[task]
     keys = [*keys, "_target_=benchmarks.step_signals.WithSignals", "train.guard=false", "seed=100"]
     keys += ["n_episodes=1", "train.val_episodes=32", "train.val_freq=100"]
@@ -65,7 +43,6 @@ def report(logdir: Path) -> None:
     def column(name: str) -> list[float]:
         return [row[name] for row in rows if row.get(name) is not None]
 
-    share = sum(column("time/calibration") + column("time/evaluation")) / result["train_seconds"]
     last = (column("eval/success") or column("eval/return"))[-1]
     print(f"{logdir}: {show(result['base'])} -> {show(result['final'])}; last policy {last:.4g}")
     print(f"  {result['env_steps']:,} steps, {result['rollbacks']} rollbacks, {result['auto']}")
@@ -78,22 +55,17 @@ def report(logdir: Path) -> None:
         for name in names:
             print(f"  {name}: {statistics.mean(row[name] for row in learning if name in row):.2g}")
         print(f"  signal/drift at the end: {column('signal/drift')[-1]:.2g}")
-    elif result["auto"]:
-        print(f"  calibration and evaluation: {share:.1%} of {result['train_seconds']:.0f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "experiment", choices=["defaults", "unseen", "overdose", "ablation", "signals"]
-    )
     parser.add_argument("base", type=Path)
     parser.add_argument("--only", nargs="+", help="names of runs, to share the work between cores")
     args = parser.parse_args()
-    for name, keys in plan(args.experiment, args.base.name).items():
+    for name, keys in plan(args.base.name).items():
         if args.only and name not in args.only:
             continue
-        logdir = Path("runs/untuned", args.experiment, args.base.name, name)
+        logdir = Path("runs/untuned", args.base.name, name)
         if not (logdir / "result.json").exists():
             job = ["--config-name=finetune", f"base_policy_path='{args.base}'", f"logdir={logdir}"]
             job += ["wandb=null", "n_threads=1", "resume=auto", *keys]

@@ -22,13 +22,11 @@ train:
 
 hydra:
   help:
-    header: |
-      appo: asynchronous PPO on Ray, for slow or uneven simulators and for clusters.
-
+    header: |2
         task=NAME                            to train from scratch, or
         base_policy_path=PATH                to fine-tune a pretrained policy
         ray.n_workers=N  env.n_envs=N        workers, and environments in each
         ray.address=HOST:PORT                join a cluster; without it, Ray stays on this machine
         train.max_seconds=S                  or train.max_env_steps, train.target_return
 
-      Example: policytune --config-name=appo task=cartpole train.target_return=450
+      Example: policytune appo task=cartpole train.target_return=450

@@ -7,11 +7,9 @@ defaults:
 
 hydra:
   help:
-    header: |
-      collect: write a policy's episodes to logdir/dataset.npz.
-
+    header: |2
         checkpoint=PATH                      a run folder or checkpoint (required)
         n_episodes=N                         100 unless given
         task=NAME                            if not the one it was trained for
 
-      Example: policytune --config-name=collect checkpoint=runs/teacher logdir=runs/demos
+      Example: policytune collect checkpoint=runs/teacher logdir=runs/demos

@@ -21,5 +21,4 @@ hydra:
       ${hydra.help.header}
       Every job takes logdir, seed, device, wandb.mode (or wandb=null), and --multirun.
       Add --cfg job to print the config; docs/config.md explains every key.
-      Jobs (--config-name=JOB): quickstart, inspect, pretrain, finetune, residual, eval, report,
-      export, ppo, appo, rlhf, collect, import_policy, import_dppo
+      policytune --help lists the jobs.

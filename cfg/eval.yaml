@@ -7,12 +7,13 @@ defaults:
 
 hydra:
   help:
-    header: |
-      eval: score a policy on seeded episodes, with 95% intervals and a CSV row for each.
-
+    header: |2
         checkpoint=PATH                      a run folder or checkpoint (required)
+        checkpoint=[A,B]                     compare each later one with the first
         n_episodes=N                         100 unless given
+        seeds=[3,5,8]                        or one episode for each of these reset seeds
+        reset_options=FILE.jsonl             or one for each line, given to reset(options=)
         n_videos=N                           film the first N of them
         task=NAME                            if not the one it was trained for
 
-      Example: policytune --config-name=eval checkpoint=runs/base n_episodes=200
+      Example: policytune eval checkpoint=runs/base n_episodes=200

@@ -6,10 +6,8 @@ defaults:
 
 hydra:
   help:
-    header: |
-      export: write a policy as one graph, from raw observations to raw actions.
-
+    header: |2
         checkpoint=PATH                      a run folder or checkpoint (required)
         format=onnx|pt2                      onnx unless given; pt2 is torch.export's
 
-      Example: policytune --config-name=export checkpoint=runs/tuned logdir=runs/robot
+      Example: policytune export checkpoint=runs/tuned logdir=runs/robot

@@ -8,7 +8,7 @@ defaults:
 hydra:
   help:
     header: |
-      import_dppo: turn a DPPO checkpoint (MLP, UNet or Gaussian) into one of ours.
+      It takes DPPO's MLP, UNet and Gaussian policies.
       DPPO's YAML files also run as they are, with --config-dir=FOLDER --config-name=NAME.
 
         checkpoint=PATH                      DPPO's state_N.pt (required)
@@ -16,5 +16,5 @@ hydra:
         normalization_path=PATH              its normalization.npz (required)
         task=NAME                            if it is to be run
 
-      Example: policytune --config-name=import_dppo task=hopper checkpoint=state_25.pt
+      Example: policytune import_dppo task=hopper checkpoint=state_25.pt
                  dppo_config=config.yaml normalization_path=normalization.npz

@@ -7,9 +7,7 @@ defaults:
 
 hydra:
   help:
-    header: |
-      import_policy: turn a policy that was trained elsewhere into a run folder, and check it.
-
+    header: |2
         checkpoint=PATH                      a LeRobot folder or hub name, an ONNX file, a
                                              Stable-Baselines3 zip, or a module's weights (required)
         module=my_file.MyClass               for weights: their class, with module_kwargs.NAME=X
@@ -17,5 +15,5 @@ hydra:
         policy.cond_steps=N                  observations of history, if the file does not say
         task=NAME                            if it is to be run
 
-      Example: policytune --config-name=import_policy checkpoint=my_policy.pt module=my_policy.Policy
+      Example: policytune import_policy checkpoint=my_policy.pt module=my_policy.Policy
                  task=gym env.name=my_task:MyTask-v0 logdir=runs/mine

@@ -10,12 +10,10 @@ defaults:
 
 hydra:
   help:
-    header: |
-      inspect: check data, task and policy before a long run.
-
+    header: |2
         dataset.path=PATH                    what it holds, and a starter task file
         task=NAME                            whether the data fits it, and replays in it
         checkpoint=PATH                      its score with and without exploration noise, and
                                              fine-tuning's time and memory (takes finetune's keys)
 
-      Example: policytune --config-name=inspect dataset.path=demos.hdf5 task=lift
+      Example: policytune inspect dataset.path=demos.hdf5 task=lift

@@ -5,7 +5,7 @@ defaults:
   - task: none
   - policy: auto
   - network: mlp
-  - optional tuning/ppo_network: ${network}
+  - optional scratch_network: ${network}
   - objective: clip
   - experiment: null
   - override hydra/job_logging: none
@@ -24,28 +24,28 @@ env:
   n_envs: 8
 train:
   n_train_itr: ${default:500}
-  n_steps: 256
+  n_steps: ${by_policy:256}
   gamma: 0.99
   n_critic_warmup_itr: 0
   update_epochs: 10
-  batch_size: 128
+  batch_size: ${by_policy:128}
   actor_lr: 3e-4
   critic_lr: 3e-4
   max_grad_norm: 0.5
   adam_eps: 1e-5
   target_kl: 0.1
-  val_freq: 10
+  val_freq: ${by_policy:10}
   val_episodes: 32
   guard: false  # a young policy has little to lose, and dips as it learns
 
 hydra:
   help:
     header: |
-      ppo: train a policy from scratch with PPO. The head follows the action space.
+      The kind of policy follows the action space.
 
         task=NAME                            or task=gym env.name=ID (required)
         train.max_env_steps=N                or train.n_train_itr, train.max_seconds, train.target_return
         policy=gaussian|gmm|categorical      objective=clip|kl|clip_kl
         experiment=cartpole_classic          a complete recipe
 
-      Example: policytune --config-name=ppo task=cartpole train.target_return=475
+      Example: policytune ppo task=cartpole train.target_return=475

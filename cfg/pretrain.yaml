@@ -5,18 +5,12 @@ defaults:
   - task: none
   - policy: diffusion
   - network: mlp
-  - optional tuning/pretrain_task: ${task}
-  - optional tuning/pretrain_training@train: ${task}
-  - optional tuning/pretrain_pair: ${task}_${policy}
-  - optional tuning/pretrain_network: ${task}_${network}
   - experiment: null
   - override hydra/job_logging: none
 
 hydra:
   help:
-    header: |
-      pretrain: train a policy to imitate demonstrations.
-
+    header: |2
         dataset.path=PATH                    a file or folder of demonstrations (required)
         task=NAME                            to evaluate it, and to fine-tune it later
         policy=diffusion|flow|gaussian|gmm|categorical   network=mlp|unet|transformer
@@ -24,4 +18,4 @@ hydra:
         policy.horizon_steps=N               actions in a chunk
         train.n_epochs=N  train.max_seconds=S
 
-      Example: policytune --config-name=pretrain task=hopper dataset.path=demos.npz
+      Example: policytune pretrain task=hopper dataset.path=demos.npz

@@ -6,10 +6,8 @@ defaults:
 
 hydra:
   help:
-    header: |
-      report: compare runs in one HTML page, with CSV tables and PDF figures.
-
+    header: |2
         runs=FOLDER                          searched at every depth (required)
         pool=[base_policy_path]              settings that change with the seed
 
-      Example: policytune --config-name=report runs=runs/sweep logdir=runs/report
+      Example: policytune report runs=runs/sweep logdir=runs/report

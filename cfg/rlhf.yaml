@@ -7,7 +7,7 @@ defaults:
 hydra:
   help:
     header: |
-      rlhf: improve a language model with PPO. With no keys, distilgpt2 learns to write positively.
+      With no keys, distilgpt2 learns to write positively.
 
         model.name=NAME                      a hub name or folder
         model.train=top|lora|all             with model.top_layers=N or model.lora_rank=R
@@ -15,4 +15,4 @@ hydra:
         reward.model=NAME                    or reward.function=file.py:name
         train.response_length=N  train.n_train_itr=N  train.actor_lr=X  kl.coef=X
 
-      Example: policytune --config-name=rlhf prompts.path=prompts.csv reward.function=mine.py:reward
+      Example: policytune rlhf prompts.path=prompts.csv reward.function=mine.py:reward

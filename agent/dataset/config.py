@@ -31,6 +31,9 @@ class DatasetConfig:
     action_scaling: Literal["data", "bounds"] = key(
         "data", "Scale actions by the data's range or the action space's bounds."
     )
+    relative_actions: list[str] | None = key(
+        None, "Transforms such as `action[0:2] - state[0:2]`; null: found from the data."
+    )
     clean: CleaningConfig = section(CleaningConfig)
 
     def completed(self) -> "DatasetConfig":

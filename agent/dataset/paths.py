@@ -24,7 +24,9 @@ def is_glob(entry: Path) -> bool:
 def matches(entry: Path) -> list[Path]:
     if not is_glob(entry):
         return [entry]
-    found = sorted(map(Path, glob.glob(str(entry), recursive=True)), key=natural_order)
+    folder = next(filter(os.path.isdir, entry.parents))  # its name may hold brackets too
+    pattern = Path(glob.escape(str(folder))) / entry.relative_to(folder)
+    found = sorted(map(Path, glob.glob(str(pattern), recursive=True)), key=natural_order)
     if not found:
         raise UserError(f"dataset.path={entry} matches no file. Check it, from {Path.cwd()}.")
     return found

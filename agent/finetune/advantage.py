@@ -11,6 +11,7 @@ from torch import Tensor
 from ...model.critic import Critic
 from ...model.network.encoder import Observations
 from ...model.policy.base import Policy, Sample
+from ..env.arrays import Array, library, put, take, to_device, to_host
 from ..rollout.rollout import Rollout, split_obs
 
 
@@ -32,16 +33,19 @@ class Batch:
 
 
 class Steps(NamedTuple):
-    """What an advantage estimator takes."""
+    """What an advantage estimator takes: arrays, or on a GPU its tensors."""
 
-    rewards: np.ndarray  # [T, E]
-    values: np.ndarray  # [T, E]: V(s_t)
-    next_values: np.ndarray  # [T, E]: V(s_t+1); at a time limit, of the final observation
-    terminated: np.ndarray  # [T, E]: the task ended the episode, so nothing is bootstrapped
-    ended: np.ndarray  # [T, E]: terminated, or stopped by the time limit
+    rewards: Array  # [T, E]
+    values: Array  # [T, E]: V(s_t)
+    next_values: Array  # [T, E]: V(s_t+1); at a time limit, of the final observation
+    terminated: Array  # [T, E]: the task ended the episode, so nothing is bootstrapped
+    ended: Array  # [T, E]: terminated, or stopped by the time limit
+
+    def on_host(self) -> "Steps":
+        return Steps(*map(to_host, self))
 
 
-def gae(steps: Steps, gamma: float, gae_lambda: float) -> np.ndarray:
+def gae(steps: Steps, gamma: float, gae_lambda: float) -> Array:
     """Generalised advantage estimation (Schulman et al. 2016).
 
         delta_t = r_t + gamma * (1 - terminated_t) * V(s_t+1) - V(s_t)
@@ -51,19 +55,20 @@ def gae(steps: Steps, gamma: float, gae_lambda: float) -> np.ndarray:
         The advantages A, [T, E].
     """
     rewards, values, next_values, terminated, ended = steps
-    advantages = rewards + gamma * np.where(terminated, 0.0, next_values) - values
-    carry = gamma * gae_lambda * ~ended
+    xp = library(values)
+    advantages = rewards + gamma * xp.where(terminated, 0.0, next_values) - values
+    carry = xp.where(ended, 0.0, xp.full_like(advantages, gamma * gae_lambda))
     for t in reversed(range(len(rewards) - 1)):
         advantages[t] += carry[t] * advantages[t + 1]
     return advantages
 
 
 # Gives advantages and the critic's targets, both [T, E].
-Estimator = Callable[[Steps], tuple[np.ndarray, np.ndarray]]
+Estimator = Callable[[Steps], tuple[Array, Array]]
 
 
 def gae_estimator(gamma: float, gae_lambda: float) -> Estimator:
-    def estimate(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    def estimate(steps: Steps) -> tuple[Array, Array]:
         advantages = gae(steps, gamma, gae_lambda)
         return advantages, advantages + steps.values
 
@@ -83,21 +88,28 @@ def make_batch(
     recorded, size = rollout.recorded, micro_batch_size
     inputs = critic.inputs(recorded["features"], rollout.obs)
     values = torch.cat([critic(part) for part in inputs.split(size)])
-    grid = values.cpu().numpy().astype(np.float64).reshape(rewards.shape)
-    next_values = np.roll(grid, -1, axis=0)
+    device = values.device
+    precision = torch.float32 if device.type == "mps" else torch.float64
+    grid = values.to(precision).view(rewards.shape)
+    next_values = grid.roll(-1, 0)
     bootstrapped = np.flatnonzero(~rollout.terminated.flat[rollout.final_rows])
     for start in range(0, len(bootstrapped), size):
         part = bootstrapped[start : start + size]
-        obs = {name: array[part] for name, array in rollout.final_obs.items()}
+        obs = {name: take(array, part) for name, array in rollout.final_obs.items()}
         final_values = critic(critic.inputs(policy.encoder(obs), obs))
-        next_values.flat[rollout.final_rows[part]] = final_values.cpu().numpy()
+        put(next_values.view(-1), rollout.final_rows[part], final_values.to(precision))
+    flags = rollout.terminated, rollout.ended, rollout.invalid
+    terminated, ended, invalid = (to_device(np.array(x), device) for x in flags)
+    paid = torch.tensor(rewards, dtype=precision).to(device, non_blocking=values.is_cuda)
     # An unknown outcome is worth what was expected, so the steps before it bootstrap from it.
-    rewards = np.where(rollout.invalid, grid, rewards)
-    estimates = estimate(Steps(rewards, grid, next_values, rollout.terminated, rollout.ended))
-    advantages, returns = (torch.from_numpy(part).flatten().to(values) for part in estimates)
+    steps = Steps(grid.where(invalid, paid), grid, next_values, terminated, ended)
+    estimates = estimate(steps.on_host() if device.type == "cpu" else steps)
+    advantages, returns = (torch.as_tensor(part).flatten().to(values) for part in estimates)
     decisions = [recorded.get(name) for name in Sample._fields[1:]]
     rows = (
-        torch.from_numpy(np.flatnonzero(~rollout.invalid)) if rollout.invalid.any() else slice(None)
+        to_device(np.flatnonzero(~rollout.invalid), device)
+        if rollout.invalid.any()
+        else slice(None)
     )
     columns = (rollout.actions, *decisions, inputs, values, advantages, returns)
     kept: list[Any] = [column if column is None else column[rows] for column in columns]

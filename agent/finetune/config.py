@@ -8,10 +8,12 @@ from ...util.scheduler import SchedulerConfig
 from ...util.schema import AUTO, Raw, key, section
 from ..run.config import TrainConfig
 from ..run.default_limits import check_has_end
-from ..run.policy_defaults import with_finetuning_defaults
+from ..run.policy_defaults import with_default, with_finetuning_defaults
+from ..run.width import NARROW, asked_envs, rollout_steps, width
 
 # What a schedule takes `actor_lr=auto` for. Steering then scales the whole schedule.
 NOMINAL_LR = 1e-4
+_SCRATCH_STEPS, _SCRATCH_BATCH_SIZE, _SCRATCH_VAL_FREQ = 256, 128, 10  # as cfg/ppo.yaml shows them
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class PPOTrainConfig:
     target_success: float | None = key(
         None, "Stop when `eval/success` reaches this.", low=0, high=1
     )
-    val_freq: int = key(20, "Iterations between evaluations.", low=1)
+    val_freq: int = key(20, "Iterations between evaluations.", low=1, auto=True)
     val_episodes: int = key(AUTO, "Episodes that choose `best.pt`.", low=1, auto=True)
     guard: bool = key(
         True, "Go back to the best policy so far, with smaller steps, when the score falls."
@@ -37,13 +39,13 @@ class PPOTrainConfig:
 
     n_steps: int = key(AUTO, "Chunks per environment in an iteration.", low=1, auto=True)
     gamma: float = key(AUTO, "Discount per chunk.", low=0, high=1, auto=True)
-    gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1)
+    gae_lambda: float = key(0.95, "GAE's lambda.", low=0, high=1, auto=True)
     reward_scale_running: bool = key(True, "Divide rewards by the spread of discounted returns.")
     reward_scale_const: float = key(1.0, "Then multiply them by this.", above=0)
     normalize_obs: bool = key(True, "Running scaling of state that no dataset has scaled.")
 
     update_epochs: int = key(5, "Passes over each rollout.", low=1)
-    batch_size: int = key(640, "(chunk, decision) pairs per gradient step.", low=1)
+    batch_size: int = key(640, "(chunk, decision) pairs per gradient step.", low=1, auto=True)
     decisions_per_chunk: int | None = key(
         None, "Decisions drawn from each chunk per epoch; null: shuffle all pairs.", low=1
     )
@@ -98,7 +100,7 @@ class PPOTrainConfig:
 @dataclass(frozen=True)
 class ObjectiveConfig:
     clip: bool = key(True, "Clip the probability ratio.")
-    clip_range: float = key(0.2, "PPO's epsilon.", above=0)
+    clip_range: float = key(0.2, "PPO's epsilon.", above=0, auto=True)
     final_clip_factor: float | None = key(
         None, "Multiply the clip range by a line from 1 to this over the run.", low=0
     )
@@ -122,6 +124,15 @@ class ObjectiveConfig:
             )
 
 
+def with_wide_defaults(raw: Raw, policy: Raw) -> Raw:
+    """The policy's defaults for fine-tuning, and those that follow `env.n_envs`."""
+    full = with_finetuning_defaults(raw, policy)
+    usual = full["train"].get("batch_size", PPOTrainConfig().batch_size)
+    if "batch_size" not in raw["train"] and usual != AUTO:
+        full["train"] = {**full["train"], "batch_size": round(usual * width(asked_envs(raw)))}
+    return with_default(with_default(full, "train", "gae_lambda", AUTO), "train", "val_freq", AUTO)
+
+
 @dataclass(frozen=True)
 class PPOConfig(TrainConfig):
     fixed_on_resume: ClassVar[tuple[str, ...]] = (
@@ -136,7 +147,12 @@ class PPOConfig(TrainConfig):
 
     @classmethod
     def with_policy_defaults(cls, raw: Raw, stored: Raw | None) -> Raw:
-        return with_finetuning_defaults(raw, stored) if stored else raw
+        if stored:
+            return with_wide_defaults(raw, stored)
+        n_envs = asked_envs(raw)
+        raw = with_default(raw, "train", "val_freq", AUTO if n_envs > NARROW else _SCRATCH_VAL_FREQ)
+        raw = with_default(raw, "train", "n_steps", rollout_steps(_SCRATCH_STEPS, n_envs))
+        return with_default(raw, "train", "batch_size", round(_SCRATCH_BATCH_SIZE * width(n_envs)))
 
     @property
     def finetunes(self) -> bool:
@@ -178,6 +194,6 @@ class PPOConfig(TrainConfig):
         if self.train.use_bc_loss and not self.finetunes:
             raise UserError(
                 "train.use_bc_loss holds a policy near its base, and this run has none. "
-                "Use --config-name=finetune."
+                "Use `policytune finetune`."
             )
         super().check_combination()

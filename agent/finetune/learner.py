@@ -19,7 +19,9 @@ from ...util.scheduler import Schedule, make_schedule
 from ...util.seeding import RandomState, generator, seeded_init
 from ...util.state import Parts, load_parts, save_parts
 from ..env.make import describe_env
-from ..eval.calibration import LEVELS, Calibrator
+from ..env.vector import has_one_instance
+from ..eval.budget import PPO_FROM_BASE, PPO_FROM_SCRATCH
+from ..eval.calibration import SHARE_KEPT, Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
 from ..loop import Metrics
@@ -32,13 +34,16 @@ from .chunk_update import ChunkUpdate, Minibatch
 from .config import PPOConfig
 from .idle_keys import warn_of_idle_keys
 from .objective import Objective
-from .starting_policy import starting_policy
+from .starting_policy import starting_policy, with_tuned_steps
 from .tuning.learning_rate import UpdateGauge
-from .tuning.settle import settle
+from .tuning.settle import bears_high_noise, is_early_evaluation, noise_levels, settle
 from .tuning.tuner import Tuner
 from .tuning.warm_up import WarmUp
 
 _CALIBRATION_SHARE = 0.25  # of train.max_seconds, at most
+_EARLY_SHARE = 0.05  # likewise, for each early evaluation
+# A high noise must leave the base this share of its score, and falls to that share of itself.
+_SHARE_KEPT_AT_FIRST, _FINAL_NOISE = 1 / 3, 1 / 3
 
 
 class PPOLearner(TrainAgent):
@@ -50,11 +55,12 @@ class PPOLearner(TrainAgent):
 
     def __init__(self, cfg: PPOConfig) -> None:
         super().__init__(cfg)
-        task = describe_env(cfg.env)
-        self.cfg, auto = settle(self.cfg)
+        task = describe_env(self.own_task)
+        self.cfg, auto = settle(with_tuned_steps(self.cfg, self.folder), task.action_dim)
         cfg, train = self.cfg, self.cfg.train
         warn_of_idle_keys(cfg)
         self.has_base, self.has_learned, self.guarded = cfg.finetunes, False, train.guard
+        self.usual_budget = PPO_FROM_BASE if self.has_base else PPO_FROM_SCRATCH
         self.policy = starting_policy(cfg, task, self.folder)
         with seeded_init(cfg.seed, "critic"):
             n_features = self.policy.encoder.n_features
@@ -78,6 +84,7 @@ class PPOLearner(TrainAgent):
             self.policy, self.critic, self.objective, train, self.generator, self.extra_loss
         )
         self.tally = EpisodeTally(train.return_window, cfg.env.success_key is not None)
+        self._asked_final_noise = getattr(cfg.policy, "final_noise_std", None)
         self._critic_iterations = 0  # that today's critic has learned for: a rollback undoes some
 
     # Hooks, which docs/extending.md describes
@@ -215,6 +222,20 @@ class PPOLearner(TrainAgent):
             if parameter.requires_grad and old in moments and old.shape == parameter.shape:
                 self.actor_optimizer.state[parameter] = moments[old]
 
+    # Evaluation
+
+    def is_due(self) -> tuple[bool, bool]:
+        evaluates, saves = super().is_due()
+        # With one instance, an evaluation would cut short the first episodes.
+        early = "val_freq" in self.tuner.auto and not has_one_instance(self.cfg.env)
+        early &= self._clock.base <= _EARLY_SHARE * (self.cfg.train.max_seconds or np.inf)
+        return evaluates or (early and is_early_evaluation(self.itr)), saves
+
+    def excuses_fall(self, leads: bool) -> bool:
+        excused = self._noise_falls and self.tuner.trend.outgrows_leader
+        self.tuner.trend.close_window(leads)
+        return excused
+
     # The exploration noise
 
     def calibrate(self, base: Results, seconds: float, stream: str = "selection") -> bool:
@@ -232,19 +253,28 @@ class PPOLearner(TrainAgent):
         def has_time() -> bool:
             return time.perf_counter() - began + seconds <= allowed
 
-        calibrator = Calibrator(base, lambda: self.random_return(len(base.returns)))
+        kept = _SHARE_KEPT_AT_FIRST if self._noise_falls else SHARE_KEPT
+        calibrator = Calibrator(base, lambda: self.random_return(len(base.returns)), kept=kept)
         with seeded_init(cfg.seed, "noise"):
-            found = calibrator.search(policy.settings.noise_levels(LEVELS), play_at, has_time)
+            found = calibrator.search(noise_levels(policy.settings), play_at, has_time)
             self._settle_noise(found.chosen)
             policy.reset_noise()
         calibrator.explain(found)
+        if noisy := found.tried.get(found.chosen):
+            self.tuner.trend.at_leader = noisy.score["success" if cfg.env.success_key else "return"]
         for follower in self.policy_copies():
             follower.load_state_dict(policy.state_dict())
         return True
 
+    @property
+    def _noise_falls(self) -> bool:
+        return bears_high_noise(self.policy.settings)
+
     def _settle_noise(self, std: float) -> None:
         """It is the policy's state. `cfg` shows a number for each `auto` key, so it gets a copy."""
         for policy in (self.policy, *self.policy_copies()):
+            if self._noise_falls and not self._asked_final_noise:
+                policy.change_settings(final_noise_std=round(_FINAL_NOISE * std, 6))
             policy.set_noise(std)
         self.cfg = replace(self.cfg, policy=self.policy.settings)
 

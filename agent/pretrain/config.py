@@ -9,18 +9,16 @@ from ..run.config import DataConfig
 from ..run.default_limits import check_has_end
 
 # With a base policy, no default of cfg/pretrain.yaml may say what the policy is.
-BASE_DECIDES = (
-    "policy=auto",
-    "network=auto",
-    *(f"tuning/pretrain_{name}=none" for name in ("task", "pair", "network")),
-)
+BASE_DECIDES = ("policy=auto", "network=auto")
 
 
 @dataclass(frozen=True)
 class PretrainTrainConfig:
     n_epochs: int | None = key(None, "Stop after this many passes over the data.", low=1)
     n_batches: int | None = key(
-        8000, "Stop after about this many batches. The default gives way to another budget.", low=1
+        8000,
+        "Stop after about this many batches. Chosen from the data, unless a budget is given.",
+        low=1,
     )
     max_seconds: float | None = key(None, "Stop after this long, evaluation included.", above=0)
     batch_size: int = key(256, "Chunks per gradient step.", low=1)
@@ -45,6 +43,7 @@ class PretrainTrainConfig:
 
 @dataclass(frozen=True)
 class PretrainConfig(DataConfig):
+    pretraining_section = "train"
     fixed_on_resume = ("train.val_episodes", "train.batch_size")
 
     base_policy_path: str | None = key(

@@ -4,34 +4,41 @@ import copy
 import math
 import time
 import zlib
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...model.spaces import Spaces
+from ...util.checkpoint import read_checkpoint
 from ...util.console import say, warn
 from ...util.errors import RunError, UserError
 from ...util.optimizer import AdamW, Moments, step_if_finite
 from ...util.scheduler import half_cosine, make_schedule
+from ...util.schema import flatten
 from ...util.seeding import RandomState, generator
 from ...util.state import Parts
-from ..dataset.cleaning.clean import clean
+from ..dataset.cleaning.clean import Cleaning, clean
 from ..dataset.cleaning.kept import Kept
 from ..dataset.episodes import Episodes
 from ..dataset.load import decode_images, load
 from ..dataset.read import open_dataset
 from ..dataset.windows import Windows
 from ..env.make import describe_env
+from ..eval.comparison import Results
 from ..loop import Metrics
-from ..policies.new_policy import policy_for_data
+from ..policies.new_policy import policy_for_data, spaces_for_data
 from ..run.continuation import check_same_data
 from ..run.job import Job
 from ..train_agent import TrainAgent
 from .base_policy import fit_base_to_data, read_base
+from .choices import Choice, choose
 from .config import PretrainConfig
+from .replanning import choose_act_steps
 from .sampling import WeightedRows, keep_shares
+from .survey import survey
 
 _WARMUP_BATCHES = 50
 _MOST_SKIPPED = 10
@@ -50,6 +57,7 @@ class PretrainAgent(TrainAgent):
         """`part_of` is a job that goes on to fine-tune the result, and will score it itself."""
         super().__init__(cfg)
         self._part_of = part_of
+        self._choices: list[Choice] = []
         assert cfg.dataset.path is not None
         with open_dataset(cfg.dataset.path, cfg.normalization_path) as source:
             if source.objection:
@@ -59,6 +67,8 @@ class PretrainAgent(TrainAgent):
             keys = list(base.spaces.obs) if base else cfg.policy.obs_keys
             episodes = load(source, cfg.dataset, keys, base.spaces if base else task)
             cleaning = clean(episodes, cfg.dataset.clean)
+            if not base:
+                cfg = self._choose(episodes, task, cleaning)
             self.learner = (
                 fit_base_to_data(base, cfg, episodes, cleaning.kept)
                 if base
@@ -95,6 +105,20 @@ class PretrainAgent(TrainAgent):
         self.batches = self._skipped_in_a_row = 0
         self.losses: Metrics = {}
 
+    def _choose(
+        self, episodes: Episodes, task: Spaces | None, cleaning: Cleaning
+    ) -> PretrainConfig:
+        """config.yaml records the choices, so a run that continues has them already."""
+        cfg = self.cfg
+        if cfg.left_open and not (
+            cfg.policy.discrete or (cfg.resume and self.folder.config.exists())
+        ):
+            spaces = spaces_for_data(cfg, episodes, task, cleaning)
+            if spaces.n_choices is None:
+                cfg, self._choices = choose(cfg, survey(episodes, cleaning.kept, spaces), spaces)
+        self.cfg = self.asked = cfg
+        return cfg
+
     def _split(self, groups: np.ndarray | None) -> tuple[Tensor, Tensor]:
         """Whole episodes are held out: neighbouring steps are nearly the same example."""
         total, share = len(self._kept.lengths), self.cfg.dataset.held_out
@@ -117,7 +141,7 @@ class PretrainAgent(TrainAgent):
         datasets = np.zeros(len(lengths), int) if entries is None else entries[episodes.places]
         trained = np.bincount(owners, minlength=len(lengths))
         weights = keep_shares(episodes.weights, datasets, lengths, trained)
-        return WeightedRows(self.train_rows, torch.from_numpy(weights[owners]).to(self.device))
+        return WeightedRows(self.train_rows, torch.from_numpy(weights[owners]))
 
     def _epoch_rows(self) -> Tensor:
         if self._weighted:
@@ -137,6 +161,8 @@ class PretrainAgent(TrainAgent):
             say(f"left out: {name}, which {reason}")
         for sentence in self._cleaned:
             say(f"cleaning: {sentence}")
+        for values, reason in self._choices:
+            say(f"auto: {' '.join(f'{name}={x}' for name, x in values.items())}: {reason}.")
         for note in self._notes:
             warn(note)
 
@@ -170,7 +196,24 @@ class PretrainAgent(TrainAgent):
     def choose_best(self) -> bool | None:
         if self.can_score and not self.has_base:
             self.best_policy.choose_against_last(self.itr, self.cfg.train.val_episodes)
+            self._choose_act_steps()
         return super().choose_best()
+
+    def _choose_act_steps(self) -> None:
+        policy, best = self.policy, self.folder.best
+        if "policy.act_steps" not in self.cfg.left_open or policy.settings.horizon_steps == 1:
+            return
+
+        def play_with(steps: int) -> Results:
+            policy.change_settings(act_steps=steps)
+            return self.play("replanning", self.cfg.train.val_episodes)
+
+        with self.best_policy.holding(best):
+            steps, scores = choose_act_steps(policy.settings.horizon_steps, play_with)
+            policy.change_settings(act_steps=steps if steps < policy.chunk_shape[0] else None)
+            notes = read_checkpoint(best)
+            self.save(best, score=notes.get("score"), from_itr=notes.get("from_itr"))
+        say(f"auto: policy.act_steps={steps}: {scores}.")
 
     def run_iteration(self) -> Metrics:
         size, began, losses = self.cfg.train.batch_size, time.perf_counter(), []
@@ -262,7 +305,12 @@ class PretrainAgent(TrainAgent):
         data = {"data_return": self.data_return, "tasks": self.policy.spaces.tasks or None}
         # The loop fills in `improved`, where a task lets it compare the two.
         base = {"base": self.base_score, "improved": None} if self.cfg.base_policy_path else {}
-        return {**base, "final": final, **data, **self.losses, **counters}
+        return {**base, "final": final, **data, **self.losses, **counters, "auto": self._auto()}
+
+    def _auto(self) -> dict[str, Any]:
+        """The value of each key that was left open."""
+        values = dict(flatten(asdict(self.cfg))) | {"policy.act_steps": self.policy.act_steps}
+        return {name: values[name] for name in self.cfg.left_open if name in values}
 
 
 def _checksum(episodes: Episodes, kept: Kept) -> int:

@@ -22,13 +22,14 @@ def keep_shares(
 
 class WeightedRows:
     def __init__(self, rows: Tensor, weights: Tensor) -> None:
-        """Both are [N]."""
-        self._rows, self._totals = rows, weights.double().cumsum(0)
+        """Both are [N]. The weights stay on the CPU, since they need float64, which mps lacks."""
+        self._rows, self._totals = rows, weights.cpu().double().cumsum(0)
 
     def draw(self, generator: torch.Generator) -> Tensor:
         """N rows, with replacement. torch.multinomial would stop at 2**24."""
         totals = self._totals
-        draws = torch.rand(
-            len(totals), generator=generator, dtype=totals.dtype, device=totals.device
-        )
+        if generator.device.type != "cpu":
+            seed = torch.randint(2**31, (), generator=generator, device=generator.device)
+            generator = torch.Generator().manual_seed(int(seed))
+        draws = torch.rand(len(totals), generator=generator, dtype=totals.dtype)
         return self._rows[torch.searchsorted(totals[:-1], draws * totals[-1], right=True)]

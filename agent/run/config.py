@@ -29,6 +29,7 @@ class JobConfig:
     # Keys that the saved state was shaped by, and keys that the job fills in for itself.
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()
     derived_keys: ClassVar[tuple[str, ...]] = ()
+    pretraining_section: ClassVar[str | None] = None  # in a job that pretrains
 
     job: str = key("", "The job's name, which picks this schema.")
     _target_: str | None = key(None, "Your subclass, as `module.Class`; null: the job's own class.")
@@ -39,7 +40,7 @@ class JobConfig:
     )
     keep_checkpoints: int = key(2, "Training keeps this many of the newest `itr_N.pt`.", low=0)
     seed: int = key(0, "Seeds everything.", low=0)
-    device: str = key("auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.")
+    device: str = key("auto", "`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if it works.")
     base_device: str | None = key(
         None, "Where an imported model runs, apart from what learns; null: on `device`."
     )
@@ -50,6 +51,7 @@ class JobConfig:
     default_limits: list[str] = key(
         [], "Filled in for you: the limits that are only defaults, and give way to your budget."
     )
+    overrides: list[str] = key([], "Filled in for you: what you typed, by which `report` labels.")
 
     @classmethod
     def with_policy_defaults(cls, raw: Raw, stored: Raw | None) -> Raw:
@@ -61,8 +63,8 @@ class JobConfig:
 
     def check(self, prefix: str) -> None:
         for name, value in (("device", self.device), ("base_device", self.base_device or "auto")):
-            if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", value):
-                raise UserError(f"{name} cannot be {value!r}. Use auto, cpu, cuda or cuda:N.")
+            if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", value):
+                raise UserError(f"{name} cannot be {value!r}. Use auto, cpu, cuda, cuda:N or mps.")
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class DataConfig(TrainConfig):
     normalization_path: str | None = key(
         None, "Units of DPPO's scaled npz; null: the `normalization.npz` beside it."
     )
+    left_open: list[str] = key([], "Filled in for you: the keys that are chosen from the data.")
 
 
 class JobSpec(NamedTuple):
@@ -104,6 +107,7 @@ class JobSpec(NamedTuple):
 
     schema: type[JobConfig]
     runner: str  # its class, below `policytune.agent`
+    summary: str  # what it does, in one line of --help
     paths: tuple[str, ...] = ()  # keys that must name something that exists
     inherits: str | None = None  # the key of the checkpoint that the policy and task come from
     inherited_groups: tuple[str, ...] = ()  # config groups that are chosen if it does inherit

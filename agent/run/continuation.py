@@ -1,7 +1,6 @@
 """A run folder across interruptions: noting why a run failed, and taking it up again."""
 
 import errno
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,7 +33,7 @@ def finished_result(job: Job) -> dict[str, Any]:
             "Also raise its train.* limit, or start a new run in another logdir."
         )
     say(f"{job.folder.path} has finished. Raise its train.* limit to go further.")
-    return dict(json.loads(job.folder.result.read_bytes()))
+    return job.folder.read_result()
 
 
 def load_last(folder: RunFolder, load: Callable[[dict[str, Any]], None]) -> None:
@@ -65,6 +64,8 @@ def reopen_folder(job: Job, itr: int) -> dict[str, Any]:
         history.append({"after_itr": itr, **changed})
     job.folder.rewind(itr)
     kept = {**job.folder.identity(record), "changes": history}
+    typed = record.get("overrides", [])  # empty if an earlier release began the run
+    kept["overrides"] = typed and list(dict.fromkeys([*typed, *job.asked.overrides]))
     return job.folder.write_config({**job.config_record(), **kept})
 
 

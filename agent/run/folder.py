@@ -148,7 +148,8 @@ class RunFolder:
                 os.fsync(file.fileno())
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
+        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        return [json.loads(line) for line in lines]
 
     def rewind(self, itr: int) -> None:
         """Forget how the run ended, and all that came after `itr`, which it will now do again."""
@@ -175,6 +176,15 @@ class RunFolder:
     def kept(self) -> dict[int, Path]:
         files = self.last.parent.glob("itr_*.pt")
         return {int(file.stem[4:]): file for file in files if file.stem[4:].isdecimal()}
+
+    def read_result(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.result.read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise UserError(
+                f"Cannot read {self.result} ({first_line(error)}). "
+                "Copy it again, or delete it and repeat the command."
+            ) from error
 
     def write_result(self, result: dict[str, Any]) -> None:
         with atomic_write(self.result) as file:

@@ -9,12 +9,13 @@ from typing import Any
 from ...cfg import shipped_options
 from ...model.network.settings import NETWORK_SETTINGS, EncoderSettings, network_schema
 from ...model.policy.settings import POLICY_SETTINGS, as_stored, policy_schema
+from ...model.settings import Architecture
 from ...util.checkpoint import find_checkpoint, read_robot_checkpoint
 from ...util.errors import UserError, suggest
-from ...util.schema import Raw
+from ...util.schema import Raw, flatten, parse
 from ..env.config import TASK_KEYS
 from .config import JobSpec
-from .task import inherit_task
+from .task import inherit_task, names_task
 
 # Composes the user's overrides again, on top of the given group choices.
 Recompose = Callable[[list[str]], Raw]
@@ -23,6 +24,8 @@ Recompose = Callable[[list[str]], Raw]
 ARCHITECTURE_SECTIONS = ("policy", "network", "encoder")
 # These say which steps the fine-tuned copies of a network serve.
 _FIXED_ONCE_FINETUNED = {"ft_denoising_steps", "ddim_steps", "ddim_spacing", "freeze"}
+# Policies in one task may differ in these: they say how each sees it, or only name it.
+_VIEW_KEYS = ("task", "obs_map", "transforms")
 
 
 def inherit(spec: JobSpec, asked: Raw, path: str, recompose: Recompose, typed: set[str]) -> Raw:
@@ -42,6 +45,44 @@ def inherit(spec: JobSpec, asked: Raw, path: str, recompose: Recompose, typed: s
     if raw["policy"].get("ddim_steps", policy.get("ddim_steps")) != policy.get("ddim_steps"):
         policy.pop("ddim_spacing", None)  # it belonged to the stored number of steps
     return raw | {name: architecture[name] | raw[name] for name in ARCHITECTURE_SECTIONS}
+
+
+def inherit_each(
+    spec: JobSpec, asked: Raw, paths: list[str], recompose: Recompose, typed: set[str]
+) -> Raw:
+    """The first checkpoint's config, with what every one of them inherits under `listed`.
+
+    One that was stored without a task takes that of the others.
+    """
+    each = [inherit(spec, asked, path, recompose, typed) for path in paths]
+    tasks = {path: raw["env"] for path, raw in zip(paths, each, strict=True)}
+    if tasks := {path: env for path, env in tasks.items() if names_task(env)}:
+        _refuse_different_tasks(tasks)
+        shared = next(iter(tasks.values()))
+        each = [raw if names_task(raw["env"]) else raw | {"env": shared} for raw in each]
+    listed = [{name: raw[name] for name in (*ARCHITECTURE_SECTIONS, "env")} for raw in each]
+    for path, own in zip(paths, listed, strict=True):
+        try:
+            parse(Architecture, {name: own[name] for name in ARCHITECTURE_SECTIONS})
+        except UserError as error:  # a typed key must suit them all
+            raise UserError(f"{path}: {error}") from error
+    return each[0] | {"listed": listed}
+
+
+def _refuse_different_tasks(tasks: dict[str, Raw]) -> None:
+    (first, ours), *others = (
+        (path, dict(flatten({key: env[key] for key in TASK_KEYS if key not in _VIEW_KEYS})))
+        for path, env in tasks.items()
+    )
+    for path, theirs in others:
+        for key in ours | theirs:
+            if ours.get(key) != theirs.get(key):
+                fix = "task=NAME" if key in ("name", "_target_") else f"env.{key}=VALUE"
+                raise UserError(
+                    f"{first} and {path} were stored with different tasks: env.{key} is "
+                    f"{ours.get(key)} in one and {theirs.get(key)} in the other. "
+                    f"Say which to compare them in, with {fix}."
+                )
 
 
 def inherit_again(

@@ -10,7 +10,6 @@ from ...util.console import say
 from ...util.schema import parse
 from .config import JobConfig
 from .folder import RunFolder
-from .overrides import as_override
 
 
 class Job:
@@ -50,5 +49,11 @@ def command(job: str, *extra: str, **paths: Path) -> str:
     """What to type, in the way that this program was started."""
     script = sys.argv[0]
     program = ["python", script] if script.endswith("script/run.py") else ["policytune"]
-    overrides = [f"{name}={as_override(str(path))}" for name, path in paths.items()]
-    return shlex.join([*program, f"--config-name={job}", *overrides, *extra])
+    overrides = [f"{name}={_as_typed(path)}" for name, path in paths.items()]
+    return shlex.join([*program, job, *overrides, *extra])
+
+
+def _as_typed(path: Path) -> str:
+    """A path that exists is read as it stands, unless it is a keyword or starts like `~`."""
+    text = str(path)
+    return f"./{text}" if text.lower() in ("null", "auto") or text.startswith("~") else text

@@ -24,7 +24,13 @@ def as_override(value: Any) -> str:
         return json.dumps(value)
     if re.fullmatch(r"[A-Za-z_/][\w/.:-]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
         return value
-    return '"' + value.replace('"', '\\"').replace("${", "\\${") + '"'
+    return in_quotes(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
+
+
+def in_quotes(text: str) -> str:
+    """Hydra reads this as `text`, and still fills in any `${...}`."""
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '\\"')
+    return f'"{escaped}"'
 
 
 def task_overrides(env: EnvConfig) -> list[str]:

@@ -12,6 +12,8 @@ from ...util.schema import AUTO, Raw
 POLICY_DEFAULTS = {  # each key's section
     "clip_range": "objective",
     **dict.fromkeys(["batch_size", "decisions_per_chunk", "target_kl", "ent_coef"], "train"),
+    # These follow the number of environments, as batch_size does too, or are `auto` with a base.
+    **dict.fromkeys(["n_steps", "val_freq", "gae_lambda"], "train"),
 }
 
 

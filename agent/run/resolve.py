@@ -9,10 +9,11 @@ from ...util.schema import Raw, flatten, parse
 from ..dataset.paths import check_exist
 from .config import DataConfig, JobConfig, JobSpec
 from .folder import check_unused
-from .inherit import ARCHITECTURE_SECTIONS, Recompose, inherit, inherit_again
+from .inherit import ARCHITECTURE_SECTIONS, Recompose, inherit, inherit_again, inherit_each
+from .open_keys import leave_open
 from .resume import refuse_what_cannot_change, run_to_resume, stored_config, with_typed_keys
 from .task import complete_task, names_task, refuse_function
-from .upgrade import keep_data_as_it_was
+from .upgrade import keep_data_as_it_was, keep_numbers_for_auto
 
 
 def resolve(spec: JobSpec, raw: Raw, recompose: Recompose, typed: set[str]) -> JobConfig:
@@ -51,11 +52,14 @@ def _complete(
     known = {name: x for name, x in raw.items() if name not in later or not isinstance(x, dict)}
     early, kept = parse(spec.schema, known), _kept_policy_keys(stored, raw)
     _check_paths(spec, early, needless=spec.inherits if saved else None)
-    logdir, source = Path(early.logdir).expanduser(), None if source is None else str(source)
+    logdir, source = Path(early.logdir).expanduser(), vars(early).get(spec.inherits or "")
     if stored is None:
-        check_unused(logdir, spec.outputs, needed=source)
+        for path in source if isinstance(source, list) else [source]:
+            check_unused(logdir, spec.outputs, needed=path)
     if source and stored and saved:
         raw = inherit_again(spec, raw, stored, recompose, typed)
+    elif isinstance(source, list):
+        raw = inherit_each(spec, raw, source, recompose, typed)
     elif source:
         raw = inherit(spec, raw, source, recompose, typed)
     if spec.needs_task and not names_task(raw["env"]):
@@ -64,17 +68,31 @@ def _complete(
             "with env.name=ID for task=gym."
         )
     if chooses_head:
-        from ..env.make import describe_env  # late, since gymnasium is slow to import
-
-        discrete = describe_env(early.env).n_choices is not None
-        raw = recompose([f"policy={'categorical' if discrete else 'gaussian'}"])
+        raw = recompose([f"policy={'categorical' if _is_discrete(early) else 'gaussian'}"])
     if not source:
         raw = spec.schema.with_policy_defaults(raw, None)
+    if section := spec.schema.pretraining_section:
+        raw = leave_open(raw, section, stored)
     if kept and raw["policy"].get("kind") == kept["kind"]:
         raw["policy"].update(kept)
+    if stored:
+        keep_numbers_for_auto(stored, raw, typed)
     if stored and "dataset" in stored:
         keep_data_as_it_was(stored["dataset"], raw["dataset"], typed)
     return _checked(spec, {**raw, "logdir": str(logdir), "resume": early.resume})
+
+
+def _is_discrete(cfg: JobConfig) -> bool:
+    from ..env.make import describe_env  # late, since gymnasium is slow to import
+
+    if not cfg.device.startswith("cuda:"):
+        return describe_env(cfg.env).n_choices is not None
+    import torch
+
+    from ...util.device import choose_device
+
+    with torch.cuda.device(choose_device(cfg.device)):  # the job keeps a batched simulator
+        return describe_env(cfg.env).n_choices is not None
 
 
 def _kept_policy_keys(stored: Raw | None, asked: Raw) -> Raw:
@@ -101,7 +119,10 @@ def _check_paths(spec: JobSpec, cfg: JobConfig, needless: str | None) -> None:
             raise UserError(f"{cfg.job} needs {name}. Add {name}=PATH, or see --help.")
         if name == "dataset.path" and value is not None:
             check_exist(value)
-        elif value is not None and name != needless and not Path(value).expanduser().exists():
-            raise UserError(f"{name}={value} does not exist. Check the path, from {Path.cwd()}.")
+        elif value is not None and name != needless:
+            for path in value if isinstance(value, list) else [value]:
+                if not Path(path).expanduser().exists():
+                    where = f"Check the path, from {Path.cwd()}."
+                    raise UserError(f"{name}={path} does not exist. {where}")
     if not spec.inherits and values.get("base_policy_path"):
-        raise UserError(f"{cfg.job} takes no base_policy_path. Use --config-name=finetune.")
+        raise UserError(f"{cfg.job} takes no base_policy_path. Use `policytune finetune`.")

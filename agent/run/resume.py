@@ -63,7 +63,7 @@ def run_to_resume(raw: Raw, typed: set[str]) -> RunFolder | None:
 def stored_config(record: Raw, job: str, schema: type[JobConfig]) -> Raw:
     """The keys of a config.yaml, with the machine's own choices open again."""
     if record["job"] != job:
-        raise UserError(f"That run's job is {record['job']}. Use --config-name={record['job']}.")
+        raise UserError(f"That run's job is {record['job']}. Use `policytune {record['job']}`.")
     names = {field.name for field in fields(schema)}
     names -= {*record.get("automatic", ()), *schema.derived_keys}
     stored = {name: copy.deepcopy(value) for name, value in record.items() if name in names}
@@ -93,7 +93,7 @@ def changes(record: Raw, cfg: JobConfig) -> dict[str, list[Any]]:
     """Each key that differs from the run's config.yaml, with its old and new values."""
     stored = parse(type(cfg), stored_config(record, cfg.job, type(cfg)))
     old, new = (dict(flatten(asdict(config))) for config in (stored, cfg))
-    ignored = {"logdir", "resume", "default_limits", *cfg.derived_keys}
+    ignored = {"logdir", "resume", "default_limits", "left_open", "overrides", *cfg.derived_keys}
     names = [name for name in {**old, **new} if name not in ignored]
     return {
         name: [old.get(name), new.get(name)] for name in names if old.get(name) != new.get(name)

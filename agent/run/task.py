@@ -10,7 +10,10 @@ from ..dataset.config import DatasetConfig
 from ..env.config import TASK_KEYS, EnvConfig
 from ..env.robosuite_task import ROBOSUITE, merge_kwargs, robosuite_limit, with_controller_for
 
-_SUITES = {ROBOSUITE: "env_name", "policytune/MetaWorld-v0": "task"}  # the keyword that chooses
+# Each with the keyword that chooses one of its tasks.
+_SUITES = {ROBOSUITE: "env_name"} | {
+    f"policytune/{name}-v0": "task" for name in ("MetaWorld", "ManiSkill", "EnvPool", "IsaacLab")
+}
 
 
 def names_task(env: Raw) -> bool:

@@ -1,6 +1,6 @@
 """Bringing what a run of format version 1 stored to today's form."""
 
-from ...util.schema import Raw
+from ...util.schema import AUTO, Raw
 from ..dataset.cleaning.config import NO_CLEANING
 from .default_limits import limits, settle_budgets
 
@@ -36,6 +36,14 @@ def keep_data_as_it_was(stored: Raw, asked: Raw, typed: set[str]) -> None:
             asked["clean"][name] = False
     if stored.get("task") == "any" and "dataset.task" not in typed:
         asked["task"] = "any"
+
+
+def keep_numbers_for_auto(stored: Raw, asked: Raw, typed: set[str]) -> None:
+    """Likewise, where a default was a number when the run began, and is `auto` today."""
+    for section in ("train", "objective"):
+        for name, value in asked.get(section, {}).items():
+            if value == AUTO and f"{section}.{name}" not in typed:
+                asked[section][name] = stored[section].get(name, AUTO)
 
 
 def upgrade_state(state: Raw) -> Raw:

@@ -11,7 +11,7 @@ env:
   n_envs: 80
   success_key: null  # so that checkpoints are ranked by the score
   kwargs: {success_bonus: 0}  # the score gives none either
-pretrain: {n_batches: 10000}
+pretrain: {n_batches: 10000, save_model_freq: 50}
 policy:
   cond_steps: 2
   horizon_steps: 8

@@ -1,17 +1,19 @@
 # @package _global_
 # What the recipes of docs/results.md share. They pretrain and then fine-tune, as the quickstart
-# does, and must keep their settings, so each value that a tuning file could change is given.
+# does, and must keep their settings, so each value that would otherwise be chosen is given.
 job: quickstart
 dataset:
   path: null
   held_out: 0.0
   action_scaling: data
+  relative_actions: []
   clean: {failures: false, idle: false, rotations: false, clock: false}
 network: {width: 256, depth: 3, residual: true, activation: relu}
 critic: {width: 256, depth: 3, residual: true, activation: relu}
 policy:
   cond_steps: 1
   horizon_steps: 4
+  act_steps: null
 pretrain:
   batch_size: 256
   learning_rate: 2e-3

@@ -1,7 +1,7 @@
 # @package _global_
 # appo with no base policy: RLlib's defaults, which take one gradient step per batch.
 defaults:
-  - /tuning/ppo_network: mlp
+  - /scratch_network: mlp
   - _self_
 
 policy:

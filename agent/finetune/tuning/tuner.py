@@ -11,9 +11,10 @@ from ...rollout.rollout import Rollout
 from ..config import PPOConfig
 from .learning_rate import LearningRateController
 from .symptoms import Symptoms
+from .trend import Trend
 from .warm_up import WarmUp
 
-_FROM_THE_TASK = ("gamma", "n_steps", "val_episodes")
+_FROM_THE_TASK = ("gamma", "gae_lambda", "n_steps", "batch_size", "val_freq", "val_episodes")
 
 
 class Tuner:
@@ -23,13 +24,15 @@ class Tuner:
         """`cfg` is settled, and `auto` names the keys that were not."""
         self._cfg, self.auto, self._policy = cfg, auto, policy
         self.learning_rate, self.warm_up, self.guard = LearningRateController(), WarmUp(), guard
-        self.symptoms = Symptoms()
+        self.symptoms, self.trend = Symptoms(), Trend()
         self.calibrates, self.steers = "noise_std" in auto, "actor_lr" in auto
         self._asked_lr = None if self.steers else cfg.train.actor_lr
 
     @property
     def caution(self) -> float:
-        return self.guard.caution if self._cfg.train.guard else 1.0
+        """The share of the learning rate that the guard, and a pause in the gains, leave."""
+        settling = self.trend.share if self.steers else 1.0
+        return settling * (self.guard.caution if self._cfg.train.guard else 1.0)
 
     @property
     def lr_scale(self) -> float:
@@ -45,6 +48,7 @@ class Tuner:
         train = self._cfg.train
         values = {f"train.{name}": getattr(train, name) for name in _FROM_THE_TASK}
         values["train.actor_lr"] = train.actor_lr * self.lr_scale
+        values["objective.clip_range"] = self._cfg.objective.clip_range
         values["policy.noise_std"] = self._policy.settings.exploration_std
         auto = {key: value for key, value in values.items() if key.split(".")[1] in self.auto}
         return {"auto": auto, "rollbacks": self.guard.rollbacks, "warnings": self.symptoms.said}
@@ -52,10 +56,11 @@ class Tuner:
     def announce(self) -> None:
         names = [name for name in _FROM_THE_TASK if name in self.auto]
         if keys := " ".join(f"train.{name}={getattr(self._cfg.train, name)}" for name in names):
-            say(f"auto: {keys}, from the task's time limit and the policy's chunk.")
+            say(f"auto: {keys}, from the task and the policy's chunk.")
 
     def see_rollout(self, rollout: Rollout, first: bool) -> None:
         self.symptoms.see_rollout(rollout, self._cfg.n_training_envs)
+        self.trend.add(rollout.episodes, self._cfg.env.success_key is not None)
         if first and self._cfg.base_policy_path:
             self.symptoms.see_first_observations(rollout, self._policy.encoder)
 
@@ -80,7 +85,7 @@ class Tuner:
         else:
             advice = "If this keeps happening, raise env.n_envs, for steadier updates."
         warn(
-            f"At iteration {itr} the {fall.text}. The guard went back to the best policy so far, "
+            f"At iteration {itr} the {fall.text}. Training rolled back to the best policy so far, "
             f"and the actor's peak learning rate is now {train.actor_lr * self.lr_scale:.2g}. "
             f"{advice}"
         )
@@ -90,9 +95,12 @@ class Tuner:
 
     def state_dict(self) -> dict[str, Any]:
         parts = save_parts({**self.damageable_parts(), "symptoms": self.symptoms})
+        parts["trend"] = self.trend.state_dict()
         return {**parts, "actor_lr": self._asked_lr}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_parts({**self.damageable_parts(), "symptoms": self.symptoms}, state)
+        if "trend" in state:  # version 1 had none
+            self.trend.load_state_dict(state["trend"])
         if state["actor_lr"] != self._asked_lr:  # the user has answered the guard's advice
             self.guard.caution = 1.0

@@ -1,3 +1,0 @@
-# @package _global_
-dataset:
-  action_scaling: bounds

@@ -1,1 +1,0 @@
-batch_size: 64

@@ -11,6 +11,8 @@ _HOMES = {
     "metaworld": ".venv-simulators",
     "robosuite": ".venv-simulators",
     "lerobot": ".venv-lerobot",
+    "envpool": ".venv-batched",
+    "mani_skill": ".venv-batched",
 }
 
 

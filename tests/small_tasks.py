@@ -136,3 +136,8 @@ def task(name, limit, success=True, **kwargs):
     keys = ["task=gym", f"env._target_={__name__}.{name}", f"env.max_episode_steps={limit}"]
     keys += [f"env.kwargs.{key}={value}" for key, value in kwargs.items()]
     return [*keys, f"env.success_key={'success' if success else 'null'}"]
+
+
+# Aim's best action equals its observation, which pretrain would take for a position target.
+AIM_AS_RECORDED = ["dataset.relative_actions=[]", "policy.cond_steps=1", "policy.horizon_steps=4"]
+AIM_AS_RECORDED += ["train.learning_rate=1e-3"]

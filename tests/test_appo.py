@@ -262,7 +262,7 @@ def test_every_kind_is_fine_tuned_and_resumes(kind, demos):
     assert [row["updates"] for row in rows] == [1, 2, 3, 4, 5, 6]
     assert rows[0]["chain_importance_weight"] == pytest.approx(1, abs=1e-3)
     assert rows[2]["chain_importance_weight"] < 0.9999 and rows[2]["approx_kl"] > 0
-    assert rows[0]["clip_range"] == pytest.approx(0.02 if kind == "diffusion" else 0.2)
+    assert rows[0]["clip_range"] == pytest.approx(0.24 / 8 if kind == "diffusion" else 0.2)
 
 
 def test_workers_get_the_chosen_noise_and_the_weights_of_a_rollback(base):

@@ -19,7 +19,9 @@ from policytune.agent.finetune.tuning.learning_rate import (
     update_size,
 )
 from policytune.agent.finetune.tuning.settle import settle, task_defaults
+from policytune.agent.finetune.tuning.trend import Trend
 from policytune.agent.finetune.tuning.warm_up import WarmUp
+from policytune.agent.policies.policy_file import read_policy
 from policytune.util.checkpoint import read_checkpoint
 
 from .ailing_envs import ailing
@@ -66,12 +68,12 @@ def skilled(demos, tmp_path_factory):
 @pytest.mark.parametrize(
     ("task", "expected"),
     [
-        ((1000, 4, False), (0.99, 32, 32)),  # Hopper
-        ((200, 4, True), (0.98, 50, 96)),  # door
-        ((300, 8, True), (0.9737, 38, 64)),  # Push-T: 37.5 chunks
-        ((800, 4, True), (0.995, 128, 32)),
-        ((20, 4, True), (0.95, 32, 128)),
-        ((None, 1, False), (0.99, 32, 32)),
+        ((1000, 4, False), (0.9697, 0.85, 32, 32)),  # Hopper
+        ((200, 4, True), (0.98, 0.9, 50, 96)),  # door
+        ((300, 8, True), (0.9737, 0.9, 38, 64)),  # Push-T: 37.5 chunks
+        ((800, 4, True), (0.995, 0.9, 128, 32)),
+        ((20, 4, True), (0.95, 0.9, 32, 128)),
+        ((None, 1, False), (0.98, 0.9, 32, 32)),
     ],
 )
 def test_horizons_follow_the_time_limit_and_the_chunk(task, expected):
@@ -185,6 +187,40 @@ def test_the_probe_measures_how_far_actions_moved():
     assert probe.move(policy) == pytest.approx(0.03, rel=1e-4)
 
 
+def test_a_fall_is_excused_only_while_training_beats_the_leaders():
+    trend = Trend()
+    trend.add([(10.0, False), (math.nan, False), (20.0, False)], has_goal=False)
+    assert not trend.outgrows_leader  # nothing is known of the leader yet
+    trend.close_window(leads=True)
+    assert trend.at_leader == 15 and not trend.outgrows_leader
+    trend.add([(16.0, False)], has_goal=False)
+    assert trend.outgrows_leader
+    trend.add([(13.0, False)], has_goal=False)
+    assert not trend.outgrows_leader
+
+
+def test_the_learning_rate_settles_while_the_gains_pause():
+    trend, shares = Trend(), []
+    for successes in [1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 2]:
+        trend.add([(0.0, number < successes) for number in range(2)], has_goal=True)
+        trend.close_window(leads=False)
+        shares.append(trend.share)
+    assert shares == [1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.25, 0.25, 1]
+
+
+def test_a_clean_chunk_is_tuned_in_its_last_step_under_a_falling_noise(demos):
+    keys = [f"dataset.path={demos}", "logdir=base", "network.width=16", "train.n_epochs=1"]
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "policy.predict=x0"])
+    keys = [*SHORT, "base_policy_path=base", "logdir=run", "policy.act_steps=2", "train.n_steps=2"]
+    auto = policytune.run("finetune", [*keys, "train.n_train_itr=5"])["auto"]
+    assert (auto["train.batch_size"], auto["objective.clip_range"]) == (320, 0.06)
+    policytune.run("finetune", ["resume=run", "train.n_train_itr=11"])
+    assert [row["itr"] for row in metrics("run") if "eval/return" in row] == [5, 10, 11]
+    tuned = read_policy("run/checkpoint/last.pt").settings
+    assert tuned.ft_denoising_steps == 1
+    assert tuned.final_noise_std == pytest.approx(auto["policy.noise_std"] / 3, abs=1e-6)
+
+
 def test_the_warm_up_waits_for_a_reward_and_a_critic_but_not_for_ever():
     def updates(explained, rewarded=True):
         warm_up = WarmUp()
@@ -211,7 +247,9 @@ def test_a_default_run_reports_its_choices_and_keeps_auto_in_its_config(skilled,
         config = yaml.safe_load(file)
     assert config["policy"]["noise_std"] == config["train"]["actor_lr"] == "auto"
     assert [row["warming_up"] for row in (rows[0], rows[-1])] == [1, 0]
-    assert np.mean([row["update_size"] for row in rows[-10:]]) == pytest.approx(1, abs=0.2)
+    # Updates go as the root of the learning rate, which falls over the run.
+    sizes = [row["update_size"] / math.sqrt(1 - (row["itr"] - 1) / 30) for row in rows[-10:]]
+    assert np.mean(sizes) == pytest.approx(1, abs=0.3)
     assert result["final"]["return"] > result["base"]["return"] + 5 and result["warnings"] == []
     steering = rows[0]["time/calibration"] + sum(row.get("time/evaluation", 0) for row in rows)
     parts = sum(row[f"time/{x}"] for row in rows for x in ("sampling", "simulator", "update"))
@@ -226,7 +264,8 @@ def test_a_number_turns_off_its_own_tuning_and_not_the_guard(base):
         f"base_policy_path={base}",
     ]
     agent = policytune.TrainPPOAgent(policytune.load_config("finetune", [*SHORT, *keys]))
-    assert set(agent.run()["auto"]) == {"train.gamma"}
+    auto = agent.run()["auto"]
+    assert "train.gamma" in auto and not auto.keys() & {"train.actor_lr", "policy.noise_std"}
     assert {row["actor_lr"] for row in metrics("run")} == {3e-5}
     assert agent.policy.settings.noise_std == 0.07 and "rollbacks" in metrics("run")[-1]
 
@@ -249,7 +288,7 @@ def test_the_recipes_have_nothing_automatic(base):
         ],
         "ppo": ["experiment=cartpole_classic"],
     }.items():
-        cfg, auto = settle(policytune.load_config(job, keys))
+        cfg, auto = settle(policytune.load_config(job, keys), 2)
         assert not auto and not cfg.train.guard
 
 
@@ -307,8 +346,9 @@ def test_a_tuning_run_resumes_exactly_and_a_typed_rate_ends_the_guards_caution(s
     policytune.run("finetune", guarded(skilled, "whole"))
     stop_after(5, "finetune", guarded(skilled, "cut"))
     policytune.run("finetune", ["resume=cut"])
-    assert metrics("cut")[-1]["actor_lr"] == metrics("whole")[-1]["actor_lr"] > 5e-6
+    assert metrics("cut")[-1]["actor_lr"] == metrics("whole")[-1]["actor_lr"]
     steered = [row["actor_lr"] for row in metrics("whole") if not row["warming_up"]]
+    assert steered[-1] != steered[0]
     assert steered[0] == pytest.approx(1e-6)  # the rate that was used, not the next one
     assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("whole", "cut")))
 

@@ -44,7 +44,7 @@ def test_budgets_hold_together_and_each_stage_has_its_own():
     assert budgets(cfg.pretrain) == {"max_seconds": 9}
     assert budgets(cfg.train) == {"n_train_itr": 60}  # a target may never be reached
     cfg = policytune.load_config("quickstart", ["train.n_train_itr=60", "train.max_seconds=9"])
-    assert budgets(cfg.pretrain) == {"n_batches": 3000}
+    assert budgets(cfg.pretrain) == {"n_batches": 8000}
     assert budgets(cfg.train) == {"n_train_itr": 60, "max_seconds": 9}
     cfg = policytune.load_config("ppo", ["experiment=cartpole_classic", "train.max_seconds=9"])
     assert budgets(cfg.train) == {"max_env_steps": 50000, "max_seconds": 9}

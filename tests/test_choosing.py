@@ -21,7 +21,7 @@ from policytune.util.checkpoint import read_checkpoint
 from policytune.util.errors import RunError
 
 from .helpers import metrics, results, run_with, saved_weights, stop_after
-from .small_tasks import Hold, record_aim, record_dock, task
+from .small_tasks import AIM_AS_RECORDED, Hold, record_aim, record_dock, task
 
 QUIET = ["wandb=null", "device=cpu", "n_threads=1"]
 TUNE = [*QUIET, "critic.width=32", "env.n_envs=8", "logdir=run"]
@@ -37,7 +37,7 @@ def aim_data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def aim(aim_data):
     """A base at the optimum of Aim and of Hold."""
-    keys = [f"dataset.path={aim_data}", "policy=gaussian", "network.width=32"]
+    keys = [f"dataset.path={aim_data}", "policy=gaussian", "network.width=32", *AIM_AS_RECORDED]
     logdir = aim_data.parent / "base"
     policytune.run("pretrain", [*CLONE, *keys, "train.n_batches=1500", f"logdir={logdir}"])
     return f"base_policy_path={logdir}"

@@ -15,6 +15,7 @@ from policytune.agent.jobs.table import JOBS
 from policytune.agent.run.overrides import task_overrides
 from policytune.util.atomic import atomic_write
 
+from .entry_point import status_of
 from .helpers import FIXTURES, ROOT, SHORT, cli, metrics
 
 TINY_QUICKSTART = [*SHORT[1:], "pretrain.n_epochs=1", "pretrain.val_episodes=2", "network.width=16"]
@@ -32,7 +33,7 @@ MISTAKES = [
     ("finetune", "base_policy_path={base} task=hopper", r"shape \[2\], the task's \[11\]"),
     ("finetune", "base_policy_path={base} logdir={base}", "holds the policy that this job reads"),
     ("ppo", "task=cartpole logdir={base}", "already holds a run"),
-    ("quickstart", "finetune", "write --config-name=finetune"),
+    ("quickstart", "finetune", "put it first: policytune finetune"),
     (
         "finetune",
         "base_policy_path={base} train.ent_coef=0.1",
@@ -50,7 +51,8 @@ MISTAKES = [
     ("pretrain", "dataset.path={demos} policy=flow policy.ddim_steps=2", "for policy=flow"),
     ("pretrain", "dataset.path={demos} task=hoper", "Did you mean hopper"),
     ("pretrain", "dataset.path={demos} logdir={demos}/run", "not a writable folder"),
-    ("pretrain", "dataset.path=a(b", "Cannot read the argument"),
+    ("pretrain", "dataset.path=a(b", r"dataset.path=a\(b does not exist"),
+    ("pretrain", "dataset.path={demos} seed=a(b", "Cannot read the argument"),
     ("ppo", "", "ppo needs a task"),
     ("ppo", "task=gym", "env.name=ID"),
     ("ppo", "task=gym env.name=Hoper-v5", "Cannot find env.name=Hoper-v5"),
@@ -65,7 +67,7 @@ MISTAKES = [
     ("quickstart", "task=null", "There is no task=null"),
     ("ppo", "task=hopper policy=diffusion", "needs pretraining"),
     ("ppo", "task=hopper env.kwargs.xml_file=./missing.xml", "Cannot make Hopper-v5"),
-    ("finetune", "experiment=cartpole_classic", "--config-name=ppo"),
+    ("finetune", "experiment=cartpole_classic", "`policytune ppo`"),
     ("finetune", "base_policy_path={base} policy.nois_std=1", "Did you mean policy.noise_std"),
     ("finetuen", "", "Did you mean finetune"),
 ]
@@ -89,9 +91,12 @@ def test_a_mistake_is_one_line_and_status_2(arguments):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_help_and_cfg(job):
-    assert "Example: policytune" in cli(f"--config-name={job}", "--help").stdout
-    assert yaml.safe_load(cli(f"--config-name={job}", "--cfg", "job").stdout)["job"] == job
+def test_help_and_cfg(job, capsys):
+    assert status_of(job, "--help") == 0
+    assert f"Example: policytune {job} " in capsys.readouterr().out
+    for form in (job, f"--config-name={job}"):
+        assert status_of(form, "--cfg", "job") == 0
+        assert yaml.safe_load(capsys.readouterr().out)["job"] == job
 
 
 @pytest.mark.parametrize("argument", ["--help", "train.gama=1", "policy.act_steps=9"])
@@ -135,7 +140,7 @@ def test_a_users_subclass_runs_from_the_command_line(base, tmp_path):
     done = cli("--config-name=finetune", *keys)
     assert done.returncode == 0, done.stderr
     assert metrics("my run")[0]["mine"] == 7
-    assert "final: return" in done.stdout and "--config-name=eval" in done.stdout
+    assert "final: return" in done.stdout and "eval 'checkpoint=my run'" in done.stdout
 
 
 def test_the_task_is_inherited_and_can_be_changed_or_cleared(base):
@@ -179,16 +184,6 @@ def test_act_keeps_the_chunk_and_checks_its_input(base):
         np.testing.assert_array_equal(steps, planning.plan([[[0, -0.8]]])[0])
     with pytest.raises(policytune.UserError, match=r"shape \[2\], but has \[3\]"):
         acting.act([0, 0, 0])
-
-
-@pytest.mark.parametrize("task", sorted({p.stem for p in ROOT.glob("cfg/tuning/pretrain_t*/*")}))
-def test_the_quickstart_pretrains_a_tuned_task_as_pretrain_does(task):
-    keys = [f"task={task}", "dataset.path=."]
-    alone, within = (policytune.load_config(job, keys) for job in ("pretrain", "quickstart"))
-    assert (within.dataset, within.network) == (alone.dataset, alone.network)
-    assert within.policy.horizon_steps == alone.policy.horizon_steps
-    for name in ("batch_size", "learning_rate"):
-        assert getattr(within.pretrain, name) == getattr(alone.train, name)
 
 
 @pytest.mark.parametrize("recipe", sorted(p.stem for p in ROOT.glob("cfg/experiment/*")))

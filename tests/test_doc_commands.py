@@ -1,5 +1,6 @@
 """Every command and Python example of the manual, run page by page at a small size."""
 
+import os
 import re
 import shlex
 import shutil
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from policytune.script import command_line
+
 from .dependencies import missing
 from .entry_point import status_of
 from .helpers import ROOT, SHARED
@@ -17,6 +20,7 @@ from .test_ray import ISOLATED, can_isolate
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.S | re.M)
 PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if BLOCK.search(p.read_text())]
 PUSHT = SHARED / "data" / "pusht_zarr" / "pusht_cchi_v7_replay.zarr"
+VULKAN = "VK_ICD_FILENAMES" in os.environ
 
 NOT_RUN = {
     r"^(make|source|pip|python3 -m venv|\.venv-simulators)": "set-up, which .ci/run does itself",
@@ -27,9 +31,13 @@ NOT_RUN = {
 # Why such a command cannot run here, or None.
 NEEDS = {
     "pick.place": lambda: missing("metaworld"),
+    "=envpool": lambda: missing("envpool"),
+    "=maniskill": lambda: missing("mani_skill") or (None if VULKAN else "needs Vulkan"),
     "runs/lift": lambda: missing("robosuite"),
     "pusht": lambda: missing("gym_pusht") or (None if PUSHT.exists() else "needs Push-T's data"),
-    "=appo": lambda: missing("ray") or (None if can_isolate() else "needs a network namespace"),
+    r"[= ]appo\b": lambda: (
+        missing("ray") or (None if can_isolate() else "needs a network namespace")
+    ),
 }
 FEW = ["n_episodes=2", "train.val_episodes=2", "wandb=null"]
 PPO = [*FEW, "env.n_envs=2", "train.n_steps=4", "train.n_train_itr=2"]
@@ -53,11 +61,14 @@ def commands(block):
     return [command for line in lines if (command := re.sub(r"(^|\s+)#.*", "", line))]
 
 
+def job_of(arguments):
+    return command_line.parse(arguments).config_name or "quickstart"
+
+
 def shrink(arguments):
-    if arguments and arguments[0].startswith("resume="):
+    if any(word.startswith("resume=") and word != "resume=auto" for word in arguments):
         return [re.sub(r"n_train_itr=\d+", "n_train_itr=3", word) for word in arguments]
-    named = re.search(r"--config-name=(\w+)", " ".join(arguments))
-    job = named[1] if named else "quickstart"
+    job = job_of(arguments)
     if job == "rlhf":  # a tiny model stands in for those that would be downloaded
         from .tiny_language import TEMPLATE, save_model
 
@@ -81,7 +92,7 @@ def run_command(command):
         subprocess.run([sys.executable, *words[1:]], check=True)
         return
     assert words[0] == "policytune", f"Run this, or give a reason in NOT_RUN: {command}"
-    if "--config-name=appo" in words:
+    if job_of(words[1:]) == "appo":
         program = [*ISOLATED, sys.executable, ROOT / "script" / "run.py"]
         subprocess.run([*program, *shrink(words[1:])], check=True)
     else:
@@ -131,18 +142,19 @@ def test_a_page_runs(page, request):
     if page.stem == "tutorial":
         assert (request.getfixturevalue("tutorial") / "runs/robot/policy.onnx").exists()
         return
-    for name in ("demos.npz", "runs/base", "runs/tuned", "runs/sweep"):
-        if re.search(rf'[="]{name}\b', text) and f"logdir={name}" not in text:
+    for name in ("demos", "my_policy.pt", "runs/base", "runs/tuned", "runs/sweep"):
+        if re.search(rf'[="[,]{name}\b', text) and f"logdir={name}" not in text:
             made = request.getfixturevalue("tutorial")
-            shutil.copy(made / "my_task.py", ".")
-            (shutil.copy if name.endswith(".npz") else shutil.copytree)(made / name, name)
-    if "checkpoint=my_policy.pt" in text:  # docs/import.md writes it, and its class
-        blocks = BLOCK.findall((ROOT / "docs" / "import.md").read_text())
-        module, saving = (block for language, block in blocks if language == "python")
-        Path("my_policy.py").write_text(module)
-        subprocess.run([sys.executable, "-c", saving], check=True)
+            for module in ("my_task.py", "my_policy.py"):
+                shutil.copy(made / module, ".")
+            (shutil.copytree if (made / name).is_dir() else shutil.copy)(made / name, name)
     if left_out := run_page(page):
         pytest.skip(f"The rest of {page.name} ran. Left out: " + "; ".join(left_out))
+
+
+@pytest.mark.parametrize("form", ["eval", "--config-name=eval"])
+def test_a_command_is_shrunk_in_either_form(form):
+    assert shrink([form, "checkpoint=a"]) == [form, "checkpoint=a", "n_episodes=2"]
 
 
 def test_a_command_that_cannot_run_is_named_and_the_later_ones_run(monkeypatch):

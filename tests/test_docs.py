@@ -22,12 +22,23 @@ def test_every_metric_is_explained(base):
     assert not {name for name in logged if f"`{name}`" not in page}
 
 
+def anchors(page):
+    """Those that GitHub makes from the headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     links = [
-        (page, target)
-        for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        (page, target, anchor)
+        for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md"))
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert len(links) > 20
-    for page, target in links:
-        assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    broken = []
+    for page, target, anchor in links:
+        path = page.parent / (target or page.name)
+        if not path.exists() or (anchor and anchor not in anchors(path)):
+            broken.append(f"{page.name} links to {target}#{anchor}")
+    assert not broken, "\n".join(broken)

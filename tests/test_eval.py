@@ -14,8 +14,9 @@ import policytune
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.env.make import make_renderable_env, task_spec
 from policytune.agent.eval import video
+from policytune.agent.eval.caption import BAR_HEIGHT, add_caption
 from policytune.agent.eval.evaluate import Evaluator
-from policytune.agent.eval.score import describe_score, make_score
+from policytune.agent.eval.score import describe_score, format_return, make_score
 from policytune.agent.policies.policy_file import save_policy
 from policytune.agent.run.config import WandbConfig
 
@@ -81,15 +82,31 @@ def test_an_episode_that_always_crashes_costs_only_itself():
     np.testing.assert_allclose(spoiled.returns[~lost], sound.returns[:12][~lost], atol=1e-5)
 
 
-def test_a_video_shows_the_scored_episodes_at_real_speed():
+def test_a_video_shows_the_scored_episodes_at_real_speed(monkeypatch):
     pytest.importorskip("av")
+    captions = []
+    monkeypatch.setattr(
+        video.caption, "add_caption", lambda *x: captions.append(x[1]) or add_caption(*x)
+    )
     plain, (score, rows) = evaluate("plain"), evaluate("run", "n_videos=3")
     assert (score, rows) == plain
     images, fps = frames("run/videos/eval.mp4")
-    assert fps == 25 and images.shape[1:] == (34, 48, 3)
+    assert fps == 25 and images.shape[1:] == (7 * 33 + BAR_HEIGHT + 1, 7 * 47 + 1, 3)  # enlarged
+    scenes, bars = images[:, :200], images[:, -BAR_HEIGHT + 4 :]
     # Every second step of 50 a second, and each episode's first and last.
-    shown = [step for row in rows[:3] for step in [*range(0, row["steps"], 2), row["steps"]]]
-    assert np.round(images.mean((1, 2, 3)) / 30).tolist() == shown
+    # Then the last stays for a second, above a green bar for a success and a red one for a failure.
+    shown, outcomes = [], []
+    for row in rows[:3]:
+        steps = [*range(0, row["steps"], 2), row["steps"]]
+        shown += steps + 25 * steps[-1:]
+        outcomes += [0] * len(steps) + 25 * [1 if row["success"] else -1]
+    assert np.round(scenes.mean((1, 2, 3)) / 30).tolist() == shown
+    red, green, _ = bars.mean((1, 2)).T
+    assert np.round((green - red) / 100).tolist() == outcomes and {1, -1} <= set(outcomes)
+    assert captions[0] == "Episode 0" and captions[-1] == (
+        f"Episode 2: {'success' if rows[2]['success'] else 'failure'}, "
+        f"return {format_return(rows[2]['return'])}"
+    )
 
 
 def test_training_is_filmed_before_and_after_and_is_unchanged(monkeypatch):
@@ -110,7 +127,7 @@ def test_training_is_filmed_before_and_after_and_is_unchanged(monkeypatch):
 
 def test_residual_is_filmed_unless_it_has_one_environment(monkeypatch):
     pytest.importorskip("av")
-    monkeypatch.setattr("policytune.agent.residual.residual_agent._FEWEST_WARM_UP_UPDATES", 1)
+    monkeypatch.setattr("policytune.agent.residual.settle._FEWEST_WARM_UP_UPDATES", 1)
     save_policy(Path("policy.pt"), POLICY, EnvConfig(**FUSE))
     keys = [*SMALL, "base_policy_path=policy.pt", "train.n_train_itr=1", "train.n_steps=1"]
     keys += ["n_videos=1", "logdir=run"]

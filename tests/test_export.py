@@ -1,11 +1,14 @@
 import json
 import os
+import runpy
+import shutil
 import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -15,14 +18,17 @@ from benchmarks import export as benchmark
 from examples.laplace import LaplacePolicy
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.eval.evaluate import Evaluator
-from policytune.agent.policies.policy_file import save_policy
+from policytune.agent.policies.policy_file import read_actor, save_policy
 from policytune.agent.tools.export import formats
+from policytune.agent.tools.export.observation import first_observation
 from policytune.model.policy.build import build_policy
 from policytune.model.policy.settings import POLICY_SETTINGS
 from policytune.model.settings import Architecture
 from policytune.model.spaces import Spaces
 from policytune.util.schema import parse
 from policytune.util.seeding import seeded_init
+
+from .helpers import OBSTACLE, SMALL
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -115,6 +121,8 @@ def test_an_export_matches_load_policy_at_any_batch_size(case, form):
     about = assert_matches_load_policy(form)
     takes_noise = about["policy"] in ("diffusion", "flow", "gmm")
     assert (about["inputs"][-1]["name"] == "noise") == takes_noise
+    if (case, form) == ("diffusion", "onnx"):
+        assert_the_example_takes_mixed_observations()
 
 
 def test_every_kind_of_policy_is_among_the_cases():
@@ -147,17 +155,83 @@ def test_a_pretrained_image_encoder_is_exported_too(model):
     assert_matches_load_policy("onnx")
 
 
-def test_the_example_needs_only_onnxruntime_and_numpy():
-    save_random(STATE, {"kind": "flow", "flow_steps": 1, "act_steps": 3}, MLP)
-    export("onnx")
-    assert len(Path("out/example.py").read_text().splitlines()) <= 20
+class TorchNoise:
+    """For the example, the noise that `load_policy` draws from the same seed."""
+
+    def __init__(self, seed):
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def standard_normal(self, shape, dtype):
+        return torch.randn(shape, generator=self.generator).numpy()
+
+
+def example_and_reference(checkpoint):
+    example = runpy.run_path("out/example.py")["Policy"]()
+    example.rng = TorchNoise(5)
+    return example, policytune.load_policy(checkpoint, seed=5)
+
+
+def test_the_example_acts_as_load_policy_does_with_only_onnxruntime_and_numpy(demos):
+    pytest.importorskip("onnxruntime")
+    keys = [f"dataset.path={demos}", "network.width=16", "train.n_epochs=1", "logdir=run"]
+    shape = ["policy=flow", "policy.flow_steps=1", "policy.cond_steps=3", "policy.act_steps=3"]
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, *shape])
+    policytune.run("export", ["checkpoint=run", "logdir=out"])
     assert os.getcwd().encode() not in Path("out/policy.onnx").read_bytes()
     without = "import sys, runpy; sys.modules.update(torch=None, policytune=None, onnx=None); "
-    command = [sys.executable, "-c", without + "runpy.run_path('out/example.py')"]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    actions = np.array([line.strip("[]").split() for line in lines], float)
-    assert actions.shape == (3 * 3, 2) and abs(actions[:, 0]).max() <= 0.3
-    assert len(np.unique(actions[:, 1])) > 3  # new noise for each chunk
+    command = [sys.executable, "-c", without + "runpy.run_path('out/example.py', {}, '__main__')"]
+    printed = subprocess.check_output(command, text=True).splitlines()[-1]
+    assert np.array(printed.strip("[]").split(), float).shape == (2,)
+
+    env = gymnasium.make("examples.obstacle:Obstacle-v0")
+    assert (np.load("out/observation.npz")["obs.state"] == env.reset(seed=0)[0]).all()
+    example, reference = example_and_reference("run")
+    for seed, limit in [(1, 7), (2, 1000)]:  # the first ends inside a chunk
+        buffer = env.reset(seed=seed)[0].copy()
+        example.reset()
+        reference.reset()
+        for _ in range(limit):
+            action = example.act(buffer)
+            np.testing.assert_allclose(action, reference.act(buffer), atol=1e-5)
+            buffer[:], _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                break
+    assert terminated or truncated
+    with pytest.raises(ValueError, match=r"state must be float32 \[2\]"):
+        example.act([0.0, 0.0, 0.0])
+
+
+def assert_the_example_takes_mixed_observations():
+    (example, reference), rng = example_and_reference("policy.pt"), np.random.default_rng(0)
+    for step in range(7):
+        seen = {"arm": {"joints": rng.normal(size=(2, 2))}, "noise": 0.1 * step, "mode": [1, -1]}
+        seen |= {key: rng.integers(256, size=MIXED.obs[key], dtype="uint8") for key in MIXED.images}
+        np.testing.assert_allclose(example.act(seen), reference.act(seen), atol=1e-4)
+    with pytest.raises(ValueError, match="wrist must be uint8"):
+        example.act({**seen, "wrist": seen["wrist"] / 255})
+
+
+def test_a_task_that_ran_alone_may_be_a_robot_and_is_not_reset(base, demos):
+    shutil.copytree(base, "run")
+    config, checkpoint = Path("run/config.yaml"), Path("run/checkpoint/best.pt")
+    config.write_text(config.read_text().replace("n_envs: 40", "n_envs: 1"))
+    spaces = read_actor(checkpoint).spaces
+    first = first_observation(checkpoint, spaces)
+    assert first.origin == str(demos)
+    assert (first.arrays["state"] == np.load(demos)["obs/state"][0]).all()
+    assert first_observation(Path(shutil.copy(checkpoint, "alone.pt")), spaces) is None
+
+
+def test_act_explains_what_gymnasium_returns(base):
+    env = gymnasium.make("examples.obstacle:Obstacle-v0")
+    policy = policytune.load_policy(base, device="auto")
+    with pytest.raises(policytune.UserError, match=r"`observation, info = env.reset\(\)`"):
+        policy.act(env.reset())
+    with pytest.raises(policytune.UserError, match=r"truncated, info = env.step\(action\)`"):
+        policy.act(env.step(policy.act(env.reset()[0])))
+    save_random(Spaces({"a": [1], "b": [1]}, [2]), {"kind": "gaussian"}, MLP)
+    with pytest.raises(policytune.UserError, match="the observation alone"):
+        policytune.load_policy("policy.pt").act(({"a": 0, "b": 1}, {}))
 
 
 def test_a_graph_that_differs_is_reported(monkeypatch, capsys):

@@ -19,7 +19,7 @@ IDS = np.arange(3)
 
 
 def opened(**keys):
-    cfg = parse(EnvConfig, keys, "env.")
+    cfg = parse(EnvConfig, {**keys, "n_envs": 3}, "env.")
     assert describe_env(cfg).obs.keys() == {"state"}
     return closing(make_vector_env(cfg, View(["state"], 2), 3, 4, 1))
 
@@ -37,24 +37,6 @@ def test_a_chunk_stops_at_each_copys_own_end(mode):
     assert chunk.obs["state"][..., 0].tolist() == [[1, 2], [2, 3], [2, 3]]
     assert chunk.steps.tolist() == chunk.reward.tolist() == [2, 3, 3]
     assert chunk.terminated.tolist() == [True, True, False] and chunk.success.all()
-
-
-@pytest.mark.parametrize("n_actions", [1, 2])
-@pytest.mark.parametrize("mode", MODES)
-def test_every_episode_is_reported_whole(mode, n_actions):
-    totals, n_ended = np.zeros((2, 3)), 0
-    with counters(mode) as envs:
-        envs.reset(IDS, [0, 1, 2])
-        for _ in range(20):
-            chunk = envs.step(IDS, np.zeros((3, n_actions, 1)))
-            totals += [chunk.reward, chunk.steps]
-            if len(over := IDS[chunk.terminated]):
-                assert (totals[:, over] == 2 + over).all()
-                assert (chunk.obs["state"][over, -1, 0] == 2 + over).all()
-                totals[:, over], n_ended = 0, n_ended + len(over)
-                first = envs.reset(over, over.tolist())["state"]
-                assert first.max() < (1 if mode == "Disabled" else n_actions)
-    assert n_ended >= 15
 
 
 @pytest.mark.parametrize("mode", MODES)

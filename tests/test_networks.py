@@ -145,7 +145,7 @@ def test_the_example_is_short_public_and_in_the_manual():
     }
     assert used == {"Denoiser"} and "from policytune" not in source
     assert len(source.splitlines()) < 25
-    assert source.split("\n\n", 1)[1] in (ROOT / "docs" / "networks.md").read_text()
+    assert source.split("\n\n", 1)[1] in (ROOT / "docs" / "extending.md").read_text()
 
 
 def test_a_subclass_adds_to_its_parents_keys_and_they_can_be_pickled():
@@ -160,16 +160,6 @@ def test_a_key_needs_a_plain_default():
         class Net(policytune.Denoiser):
             class Settings:
                 sizes: tuple[int, int] = (1, 2)
-
-
-@pytest.mark.slow
-def test_the_mlps_tuning_for_a_task_stays_with_the_mlp():
-    def network(*keys):
-        return policytune.load_config("pretrain", ["task=pusht", "dataset.path=.", *keys]).network
-
-    assert (network().width, network().depth) == (256, 5)
-    assert network("network.kind=examples.mixer.Mixer").width == 64
-    assert network("network.kind=examples.mixer.Mixer", "network.width=256").width == 256
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from policytune.agent.run.overrides import as_override
     [
         {"healthy_z_range": [0.7, math.inf], "floor": -math.inf, "noise": 1e-05},
         ["null", "True", "false", "inf", "NaN", "7"],
-        [None, True, 7, "runs/a-1", 'a "b", c'],
+        [None, True, 7, "runs/a-1", 'a "b", c', "ends in \\", 'a\\"b'],
     ],
 )
 def test_hydra_reads_a_value_back(value):

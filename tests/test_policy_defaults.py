@@ -50,7 +50,7 @@ def test_a_subclass_is_fine_tuned_as_its_parent_is(job):
     mine = f"{key}={edited(file, kind=f'{__name__}.MyDiffusion')}"
     got = settings(job, mine)
     assert got == settings(job, f"{key}={file}")
-    assert (got["clip_range"], got["decisions_per_chunk"], got["noise_std"]) == (0.02, 2, "auto")
+    assert (got["clip_range"], got["decisions_per_chunk"], got["noise_std"]) == ("auto", 2, "auto")
     typed = settings(job, mine, "objective.clip_range=0.2", "train.decisions_per_chunk=null")
     assert (typed["clip_range"], typed["decisions_per_chunk"]) == (0.2, None)
 

@@ -265,3 +265,60 @@ def test_mistakes_write_nothing():
     with pytest.raises(policytune.UserError, match=r"Did you mean policy\.kind"):
         report("pool=[policy.knid]")
     assert not Path("out").exists()
+
+
+def typed(*overrides, job="finetune"):
+    return {"job": job, "overrides": [f"--config-name={job}", *overrides]}
+
+
+def test_labels_hold_only_what_was_typed():
+    write_run("a", noise=1, **typed("lr=0.1"))
+    write_run("b", noise=2, lr=0.2, policy={"kind": "diffusion"}, **typed())
+    write_run("c", noise=3, lr=0.5, **typed(job="residual"))
+    assert labels() == {"finetune, lr=0.1": ["a"], "finetune, lr=0.2": ["b"], "residual": ["c"]}
+    (section,) = make_sections(find_runs(Path("runs"), {"env_steps", "eval/return"}), [])
+    assert set(section.unnamed) == {"noise", "policy.kind"}
+
+
+def test_a_chosen_group_is_named_and_not_the_keys_that_it_sets():
+    write_run("a", objective={"clip": False}, **typed("objective=kl"))
+    write_run("b", objective={"clip": True}, **typed())
+    assert labels() == {"objective=kl": ["a"], "objective=default": ["b"]}
+
+
+def test_runs_that_differ_in_nothing_typed_go_by_their_folders():
+    for name, lr in (("old", 0.1), ("new", 0.2)):
+        for seed in (0, 1):
+            write_run(f"{name}/{seed}", seed, 1, lr=lr, **typed(f"seed={seed}"))
+    assert labels() == {"new": ["new/0", "new/1"], "old": ["old/0", "old/1"]}
+
+
+def test_an_earlier_releases_evaluations_go_by_their_checkpoints():
+    for name, noise in (("base", 0.1), ("tuned", 0.02)):
+        policy = {"kind": "flow", "noise_std": noise}
+        write_run(name, job="eval", checkpoint=f"runs/{name}/checkpoint/best.pt", policy=policy)
+    assert list(labels()) == [f"checkpoint={x}/checkpoint/best.pt" for x in ("base", "tuned")]
+
+
+def test_finetune_and_residual_share_a_plot():
+    for job in ("finetune", "residual"):
+        write_run(job, 0, 5, [(10, 1)], job=job, base_policy_path="base", note=job)
+    (section,) = make_sections(find_runs(Path("runs"), {"env_steps", "eval/return"}), [])
+    assert [curve.group.label for curve in make_plots(section)[0].curves] == [
+        "finetune",
+        "residual",
+    ]
+
+
+def test_a_sweep_over_a_wrappers_argument_is_a_robustness_table(capsys):
+    for mass, success in ((10, 0.25), (2, 0.75)):
+        env = {"name": "Hopper-v5", "wrappers": [{"_target_": "my.Mass", "kg": mass}]}
+        given = typed("checkpoint=a", "env.wrappers=[...]", job="eval")
+        folder = write_run(str(mass), checkpoint="a", env=env, **given)
+        score = {"return": 1, "return_ci": [0, 2], "success": success, "success_ci": [0.1, 0.9]}
+        (folder / "result.json").write_text(json.dumps(score))
+    report()
+    rows = table("robustness", key="env.wrappers.0.kg", label="checkpoint=a")
+    assert [(row["value"], row["success"]) for row in rows] == [("2", "0.75"), ("10", "0.25")]
+    assert "25% [10%, 90%]" in capsys.readouterr().out
+    assert Path("out/figures/hopper-v5-evaluation_success_vs_env-wrappers-0-kg.pdf").exists()

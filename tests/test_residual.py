@@ -21,7 +21,7 @@ from policytune.agent.env.config import EnvConfig
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env
 from policytune.agent.policies.policy_file import read_actor, read_policy
-from policytune.agent.residual import residual_agent
+from policytune.agent.residual import residual_agent, settle
 from policytune.agent.residual.config import ResidualTrainConfig
 from policytune.agent.residual.experience import Experience
 from policytune.agent.residual.exploration import Noisy
@@ -49,7 +49,7 @@ BRIEF += ["residual.width=16", "residual.n_proposals=2"]
 @pytest.fixture(autouse=True)
 def short_warm_up(monkeypatch, request):
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(residual_agent, "_FEWEST_WARM_UP_UPDATES", 4)
+        monkeypatch.setattr("policytune.agent.residual.settle._FEWEST_WARM_UP_UPDATES", 4)
 
 
 def counted(end, n_steps):
@@ -304,6 +304,20 @@ def test_demonstrations_become_chunks_from_every_step(base):
     assert len(buffer.drawable()) == 6
     with pytest.raises(UserError, match=r"unpaid\.npz does not say what .* pays"):
         filled("unpaid.npz")
+
+
+@pytest.mark.parametrize(
+    ("updates", "success", "rollbacks", "stalled"),
+    [(12_000, 0.5, 0, True), (11_999, 0.5, 0, False), (12_000, 0.75, 0, False),
+     (12_000, 0.5, 1, False), (12_000, None, 0, False)],
+)  # fmt: skip
+def test_a_stall_is_late_safe_and_short_of_success(updates, success, rollbacks, stalled):
+    assert settle.has_stalled(updates, success, rollbacks) == stalled
+
+
+def test_a_stalled_bound_doubles_gradually_and_never_passes_1():
+    assert [settle.widening(0.2, n) for n in (-5, 0, 1000, 4000, 9000)] == [1, 1, 1.25, 2, 2]
+    assert (settle.widening(0.8, 4000), settle.widening(1.0, 4000)) == (1.25, 1)
 
 
 def test_with_no_gain_the_base_itself_is_returned(base):

@@ -188,7 +188,7 @@ def test_a_time_limit_counts_every_part_of_the_run():
         ("ppo", ["resume=run", "logdir=other"], "copy the folder"),
         ("ppo", ["resume=nowhere"], "not a run folder"),
         ("ppo", [*CARTPOLE, "logdir=run"], "add resume=auto"),
-        ("finetune", ["resume=run"], "--config-name=ppo"),
+        ("finetune", ["resume=run"], "`policytune ppo`"),
         ("eval", ["resume=run"], "nothing to resume"),
     ],
 )

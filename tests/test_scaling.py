@@ -274,7 +274,7 @@ def test_a_clone_of_spoiled_data_is_as_good(fault):
 @pytest.mark.slow
 def test_an_offset_in_the_reward_does_not_stop_learning():
     small_tasks.record_aim("aim.npz")
-    clone("aim.npz", "policy=gaussian", "network.width=32")
+    clone("aim.npz", "policy=gaussian", "network.width=32", *small_tasks.AIM_AS_RECORDED)
     task = small_tasks.task("Aim", 4, success=False, exact=True, bias=0.15, offset=1)
     tune(task, 60)
     assert score("tuned", task)["return"] > 1.46

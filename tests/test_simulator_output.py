@@ -134,7 +134,7 @@ def test_a_copy_that_cannot_be_reset_loses_one_episode_to_nan(mode):
     cfg = EnvConfig(name=target, _target_=target, kwargs={"mode": mode}, success_key="success")
     outcomes = play(cfg, 32)
     assert (outcomes.lost == ~outcomes.successes).all() and 8 < outcomes.lost.sum() < 24
-    with closing(make_vector_env(cfg, View(["state"], 1), 4, 2, 1)) as envs:
+    with closing(make_vector_env(replace(cfg, n_envs=4), View(["state"], 1), 4, 2, 1)) as envs:
         rollout = Collector(POLICY, envs, 4, 0).collect(100, Stopwatch())
     returns, successes = np.array(rollout.episodes).T
     assert (np.isnan(returns) != successes).all() and 0.3 < successes.mean() < 0.7

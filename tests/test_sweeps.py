@@ -71,7 +71,7 @@ def test_failed_jobs_are_recorded_and_the_others_run(capsys):
     [
         (["train.gama=0.9,0.99"], "Did you mean train.gamma"),
         (["sed=0,1"], "Did you mean seed"),
-        (["logdir=a,b"], "one logdir"),
+        (["logdir=choice(a,b)"], "one logdir"),
         (["resume=elsewhere"], "resume=auto"),
     ],
 )

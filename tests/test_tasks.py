@@ -119,7 +119,7 @@ def test_a_task_is_built_once_to_describe_it():
     built = []
     gymnasium.register("Tallied-v0", lambda end=None: built.append(end) or Studio(end))
     for end in (3, 3, 4):
-        describe_env(EnvConfig(name="Tallied-v0", kwargs={"end": end}, n_envs=len(built) + 1))
+        describe_env(EnvConfig(name="Tallied-v0", kwargs={"end": end}, n_envs=len(built) + 2))
     assert built == [3, 4]
 
 

@@ -59,6 +59,7 @@ def test_a_relative_policy_generalises_and_keeps_its_transforms():
     np.savez("walk.npz", states=states, actions=states + 1, traj_lengths=[10] * 4)
     keys = ["dataset.path=walk.npz", "policy=gaussian", "policy.horizon_steps=2", *SMALL]
     keys += ["env.transforms=['state[1] - state[0]','action - state']", "network.width=16"]
+    keys.append("policy.cond_steps=1")
     policytune.run(
         "pretrain", [*keys, "train.n_epochs=200", "train.learning_rate=1e-2", "logdir=a"]
     )

@@ -40,7 +40,7 @@ def main():
             family = psutil.Process().children(recursive=True)
             return [child for child in family if "ray::Worker" in "".join(child.cmdline()[:1])]
 
-        wait_until(lambda: n_rows("run") >= 5, job)
+        wait_until(lambda: n_rows("run") >= 5 and len(workers()) == 2, job)
         nodes = {node_of(worker) for worker in workers()}
         os.kill(workers()[0].pid, signal.SIGKILL)
         said = job.communicate()[0]

@@ -45,10 +45,14 @@ _PLUGINS = (
 )
 
 
-def register() -> None:
-    """Give Hydra each job's defaults, which live in the schemas, and our resolvers."""
-    for job, spec in JOBS.items():
-        defaults = asdict(usual := spec.schema())
+def register(config_name: str) -> None:
+    """Give Hydra the job's defaults, which live in its schema, and our resolvers.
+
+    Hydra copies all that it holds each time that it composes, so it gets the other jobs' only for
+    a user's own config, which may build on any.
+    """
+    for job in [config_name] if config_name in JOBS else JOBS:
+        defaults = asdict(usual := JOBS[job].schema())
         defaults.update({name: {} for name in ARCHITECTURE_SECTIONS if name in defaults}, job=job)
         del defaults["default_limits"], defaults["overrides"]
         defaults.pop("left_open", None)
@@ -133,10 +137,11 @@ def compose(config_name: str, overrides: Sequence[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def own_hydra() -> Iterator[None]:
+def own_hydra(config_name: str) -> Iterator[None]:
     """Compose our configs, even inside a program that is a Hydra application itself."""
-    register()
-    theirs = GlobalHydra.instance().hydra
+    stored = ConfigStore.instance().repo
+    theirs, their_schemas = GlobalHydra.instance().hydra, stored.pop("schema", {})
+    register(config_name)
     GlobalHydra.instance().clear()
     try:
         with (
@@ -145,7 +150,7 @@ def own_hydra() -> Iterator[None]:
         ):
             yield
     finally:
-        GlobalHydra.instance().hydra = theirs
+        GlobalHydra.instance().hydra, stored["schema"] = theirs, their_schemas
 
 
 def explain(error: Exception, job: str) -> UserError:

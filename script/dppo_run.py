@@ -119,7 +119,7 @@ def job_config(dppo: DPPOFile) -> Keys:
 
 def _defaults(job: str) -> Keys:
     """With a value for each key that would otherwise be left to the policy or the data."""
-    with own_hydra():
+    with own_hydra(job):
         raw = compose(job, [])
     usual = asdict(JOBS[job].schema())
     if JOBS[job].schema.pretraining_section:

@@ -26,7 +26,7 @@ def run(job: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 def load_config(job: str, overrides: Sequence[str] = ()) -> Any:
     """The checked config that `run` would hand to the job's agent."""
-    with own_hydra():
+    with own_hydra(job):
         try:
             return check(compose(job, overrides), job, overrides)
         except CONFIG_ERRORS as error:

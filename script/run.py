@@ -96,7 +96,6 @@ def _explaining(job: str) -> Iterator[None]:
 @reading_our_way()
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # let errors out of Hydra, to be sorted here
-    compose.register()
     with _explaining(""):
         args = command_line.parse(sys.argv[1:])
         name = command_line.config_name(args)
@@ -106,6 +105,7 @@ def main() -> None:
         return
     if args.cfg and name in JOBS and (JOBS[name].inherits or JOBS[name].head_from_task):
         print("note: what the checkpoint or the task decides is added later.", file=sys.stderr)
+    compose.register(name)
     with _explaining(name):
         _run(args, name)
 

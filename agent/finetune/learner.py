@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ...model.actor import Actor
 from ...model.critic import Critic
 from ...model.policy.base import Policy
 from ...util.errors import UserError
@@ -42,6 +43,7 @@ from .tuning.warm_up import WarmUp
 
 _CALIBRATION_SHARE = 0.25  # of train.max_seconds, at most
 _EARLY_SHARE = 0.05  # likewise, for each early evaluation
+_BETWEEN_EVALUATIONS = 4  # training steps for each step of an evaluation, at least
 # A high noise must leave the base this share of its score, and falls to that share of itself.
 _SHARE_KEPT_AT_FIRST, _FINAL_NOISE = 1 / 3, 1 / 3
 
@@ -224,12 +226,22 @@ class PPOLearner(TrainAgent):
 
     # Evaluation
 
+    def play(self, stream: str, n_episodes: int, actor: Actor | None = None) -> Results:
+        before, pace = self.eval_steps, self.tuner.pace
+        results = super().play(stream, n_episodes, actor)
+        if stream == "selection" and actor is None and not is_early_evaluation(self.itr):
+            pace.evaluation_steps, pace.evaluated_at = self.eval_steps - before, self.env_steps
+        return results
+
     def is_due(self) -> tuple[bool, bool]:
         evaluates, saves = super().is_due()
+        if "val_freq" not in self.tuner.auto:
+            return evaluates, saves
+        evaluates &= self.tuner.pace.has_earned_evaluation(self.env_steps, _BETWEEN_EVALUATIONS)
         # With one instance, an evaluation would cut short the first episodes.
-        early = "val_freq" in self.tuner.auto and not has_one_instance(self.cfg.env)
+        early = is_early_evaluation(self.itr) and not has_one_instance(self.cfg.env)
         early &= self._clock.base <= _EARLY_SHARE * (self.cfg.train.max_seconds or np.inf)
-        return evaluates or (early and is_early_evaluation(self.itr)), saves
+        return evaluates or early, saves
 
     def excuses_fall(self, leads: bool) -> bool:
         excused = self._noise_falls and self.tuner.trend.outgrows_leader

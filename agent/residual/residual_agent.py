@@ -18,13 +18,14 @@ from ...util.console import warn
 from ...util.scheduler import interpolate
 from ...util.schema import AUTO, flatten
 from ...util.seeding import RandomState, generator, seeded_init
-from ...util.state import Parts, PlainState, load_parts, save_parts
+from ...util.state import Parts, load_parts, save_parts
 from ...util.stopwatch import Stopwatch
 from ..env.make import describe_env, describe_task, time_limit
 from ..eval.budget import RESIDUAL
 from ..eval.calibration import LEVELS, Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
+from ..eval.pace import Pace
 from ..eval.score import Score
 from ..loop import Metrics
 from ..policies.deploy import uses_noise
@@ -59,15 +60,13 @@ _BETWEEN_EVALUATIONS, _BETWEEN_COSTLY_EVALUATIONS = 2, 8
 
 
 @dataclass
-class _Tuning(PlainState):
+class _Tuning(Pace):
     """What the run has found out for itself."""
 
     bound: float = 0.0
     noise_std: float = 0.0
     updates: int = 0  # since the actor began to learn
     stalled_at: int = 0  # that count when the bound was found too low; 0 if it was not
-    evaluation_steps: int = 0  # that the last evaluation took
-    evaluated_at: int = 0  # the training steps by then
 
 
 class TrainResidualAgent(TrainAgent):
@@ -237,7 +236,7 @@ class TrainResidualAgent(TrainAgent):
     def is_due(self) -> tuple[bool, bool]:
         train, tuning = self.cfg.train, self._tuning
         between = _BETWEEN_COSTLY_EVALUATIONS if self.lone else _BETWEEN_EVALUATIONS
-        earned = self.env_steps - tuning.evaluated_at >= between * tuning.evaluation_steps
+        earned = tuning.has_earned_evaluation(self.env_steps, between)
         evaluates = self.itr % train.val_freq == 0 if train.val_freq else earned
         return evaluates, self.itr % train.save_model_freq == 0
 

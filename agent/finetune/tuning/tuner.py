@@ -7,6 +7,7 @@ from ....util.console import say, warn
 from ....util.scheduler import Schedule
 from ....util.state import Parts, load_parts, save_parts
 from ...eval.guard import Fall, Guard
+from ...eval.pace import Pace
 from ...rollout.rollout import Rollout
 from ..config import PPOConfig
 from .learning_rate import LearningRateController
@@ -24,7 +25,7 @@ class Tuner:
         """`cfg` is settled, and `auto` names the keys that were not."""
         self._cfg, self.auto, self._policy = cfg, auto, policy
         self.learning_rate, self.warm_up, self.guard = LearningRateController(), WarmUp(), guard
-        self.symptoms, self.trend = Symptoms(), Trend()
+        self.symptoms, self.trend, self.pace = Symptoms(), Trend(), Pace()
         self.calibrates, self.steers = "noise_std" in auto, "actor_lr" in auto
         self._asked_lr = None if self.steers else cfg.train.actor_lr
 
@@ -93,14 +94,14 @@ class Tuner:
     def damageable_parts(self) -> Parts:
         return {"learning_rate": self.learning_rate, "warm_up": self.warm_up}
 
+    def _parts(self) -> Parts:
+        watchers: Parts = {"symptoms": self.symptoms, "trend": self.trend, "pace": self.pace}
+        return self.damageable_parts() | watchers
+
     def state_dict(self) -> dict[str, Any]:
-        parts = save_parts({**self.damageable_parts(), "symptoms": self.symptoms})
-        parts["trend"] = self.trend.state_dict()
-        return {**parts, "actor_lr": self._asked_lr}
+        return {**save_parts(self._parts()), "actor_lr": self._asked_lr}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_parts({**self.damageable_parts(), "symptoms": self.symptoms}, state)
-        if "trend" in state:  # version 1 had none
-            self.trend.load_state_dict(state["trend"])
+        load_parts(self._parts(), save_parts(self._parts()) | state)  # version 1 had fewer
         if state["actor_lr"] != self._asked_lr:  # the user has answered the guard's advice
             self.guard.caution = 1.0

@@ -1,0 +1,1 @@
+"""The defaults on twelve tasks. docs/results.md has the method and the figures."""

@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
+# Many containers set this, and each process would then compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install quickstart test test-slow lint bench bench-gpu
 
 install: .venv/installed

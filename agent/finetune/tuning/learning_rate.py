@@ -15,8 +15,10 @@ from ....model.policy.base import Policy
 from ....util.state import PlainState
 from ..advantage import Batch
 from ..chunk_update import ChunkUpdate
+from .settle import bears_high_noise
 
 _MOVE = 0.22  # per update, as a share of the exploration noise
+_BOLDER = 1.4  # on both limits, with one tuned denoising step: the learning rates of the recipes
 # Multiples of the nominal learning rate. The start is low: Adam's first steps are its largest.
 _START, _LEAST, _MOST = 0.01, 0.001, 10.0
 _FASTEST_CHANGE = 3.0  # per update
@@ -53,6 +55,7 @@ class UpdateGauge:
         kl = logged_kl if update.cfg.update_epochs > 1 else update.kl_so_far(batch)
         move = self._probe.move(update.policy) / self._noise if self._probe else 0.0
         size = update_size(kl, update.objective.cfg.clip_range, move)
+        size /= _BOLDER if bears_high_noise(update.policy.settings) else 1
         return {"update_size": size, **({"action_move": move} if self._probe else {})}
 
 

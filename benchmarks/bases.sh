@@ -36,7 +36,7 @@ case $task in
         briefly task=lift env.end_on_success=true dataset.path=runs/demos/lift.hdf5 \
             dataset.episodes=4 train.n_batches=1000 train.val_episodes=1 n_episodes=1 ;;
     two_cameras)
-        python "$examples/two_cameras.py" runs/demos/two_cameras
+        bash "$(dirname "$0")/demos.sh" two_cameras
         briefly --config-dir="$examples/cfg" task=two_cameras dataset.path=runs/demos/two_cameras \
             dataset.episodes=30 train.n_batches=1000 train.batch_size=64 network.width=256 ;;
     peg_insert) recorded task=metaworld_sparse env.kwargs.task=peg-insert-side-v3 train.n_batches=2000 ;;

@@ -1,18 +1,23 @@
 #!/usr/bin/env bash
-# Records a task's demonstrations in runs/demos/TASK/dataset.npz, on one core, unless they are there.
+# Records a task's demonstrations in runs/demos/TASK, on one core, unless they are there.
 #   bash benchmarks/demos.sh TASK
 set -euo pipefail
-out=runs/demos/$1
-test ! -e "$out/dataset.npz" || exit 0
+here=$(dirname "$0") out=runs/demos/$1
+teacher=$here/teachers/$1.pt
+test ! -e "$out/dataset.npz" -a ! -e "$out/meta" || exit 0
 
+# Teachers are kept, since another CPU rounds differently and would train another.
 from_teacher() { # the keys of a PPO run that stops half-trained
-    policytune --config-name=ppo wandb=null n_threads=1 seed=100 n_episodes=10 \
-        train.val_episodes=8 logdir="$out-teacher" resume=auto "$@"
-    policytune --config-name=collect checkpoint="$out-teacher" n_threads=1 seed=100 logdir="$out"
+    if [ ! -e "$teacher" ]; then
+        policytune ppo wandb=null n_threads=1 seed=100 n_episodes=10 train.val_episodes=8 \
+            logdir="$out-teacher" resume=auto "$@"
+        cp "$out-teacher/checkpoint/best.pt" "$teacher"
+    fi
+    policytune collect checkpoint="$teacher" n_threads=1 seed=100 logdir="$out"
 }
 
 from_script() { # a Meta-World task, and how many episodes
-    python "$(dirname "$0")/../examples/metaworld_demos.py" "$1" "$out/dataset.npz" --episodes "$2"
+    python "$here/../examples/metaworld_demos.py" "$1" "$out/dataset.npz" --episodes "$2"
 }
 
 case $1 in
@@ -26,6 +31,7 @@ case $1 in
     swimmer) from_teacher task=gym env.name=Swimmer-v5 train.max_env_steps=60000 ;;
     reacher) from_teacher task=gym env.name=Reacher-v5 train.max_env_steps=30000 ;;
     ant) from_teacher task=gym env.name=Ant-v5 train.max_env_steps=300000 ;;
+    two_cameras) python "$here/../examples/two_cameras.py" "$out" ;;
     window_open) from_script window-open-v3 2 ;;
     pick_place) from_script pick-place-v3 6 ;;
     peg_insert) from_script peg-insert-side-v3 3 ;;

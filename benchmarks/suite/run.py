@@ -21,7 +21,9 @@ def run(
 ) -> None:
     """A run that was interrupted goes on from its last checkpoint."""
     task, home = TASKS[name], RUNS / (version or "today") / name / str(seed)
-    done = {x.method for x in read_records(out) if (x.task, x.version, x.seed) == (name, version, seed)}
+    done = {
+        x.method for x in read_records(out) if (x.task, x.version, x.seed) == (name, version, seed)
+    }
     if not (wanted := [method for method in methods if method not in done]):
         return
     for method in dict.fromkeys([CLONE, *wanted]):
@@ -36,7 +38,9 @@ def run(
         if name not in _THREADED:
             keys.append("env.n_workers=0")  # that clock would miss a worker's time
         if not (logdir / "result.json").exists():
-            subprocess.run([sys.executable, "-P", "-c", _JOB, f"--config-name={job}", *keys], check=True)
+            subprocess.run(
+                [sys.executable, "-P", "-c", _JOB, f"--config-name={job}", *keys], check=True
+            )
         if method not in done:
             record_of(logdir, name, method, version, seed).save(out)
 

@@ -32,11 +32,16 @@ def _gym(name: str, *keys: str) -> list[str]:
     return ["task=gym", f"env.name={name}", *keys]
 
 
-def _metaworld(name: str) -> list[str]:
-    return ["task=metaworld_sparse", f"env.kwargs.task={name}", "dataset.episodes=2"]
+def _metaworld(name: str, *keys: str) -> list[str]:
+    return ["task=metaworld_sparse", f"env.kwargs.task={name}", "dataset.episodes=2", *keys]
 
 
 _DOOR = _gym("gymnasium_robotics:AdroitHandDoor-v1", "env.success_key=success")
+# The observation is the recipe's: the hand, the way to the object, and its way to the goal.
+_PICK_PLACE = _metaworld(
+    "pick-place-v3",
+    "env.transforms=['state[0:4]','state[4:7] - state[0:3]','state[36:39] - state[4:7]']",
+)
 _CAMERAS = [f"--config-dir={ROOT / 'examples' / 'cfg'}", "task=two_cameras", "dataset.episodes=30"]
 _SHIPPED = str(ROOT / "cfg" / "data" / "hopper.npz")
 
@@ -49,8 +54,10 @@ TASKS = {
     "pendulum": Task("unstable", _gym("InvertedDoublePendulum-v5"), 500_000, 25_000, (50, 9360)),
     "door": Task("human data", _DOOR, 800_000, 60_000, dataset=None),
     "pusht": Task("human data", ["task=pusht"], 300_000, 100_000, dataset=None),
-    "pick_place": Task("sparse, scripted data", _metaworld("pick-place-v3"), 800_000, 100_000),
-    "two_cameras": Task("images, scripted data", _CAMERAS, 100_000, 20_000, dataset="runs/demos/{name}"),
+    "pick_place": Task("sparse, scripted data", _PICK_PLACE, 800_000, 100_000),
+    "two_cameras": Task(
+        "images, scripted data", _CAMERAS, 100_000, 20_000, dataset="runs/demos/{name}"
+    ),
     "reacher": Task("dense", _gym("Reacher-v5"), 200_000, 40_000, (-43, -4), set_aside=True),
     "ant": Task("dense", _gym("Ant-v5"), 400_000, 60_000, (-326, 3880), set_aside=True),
     "window_open": Task(

@@ -19,7 +19,7 @@ from ..util.signals import StopRequest
 from ..util.state import Parts, load_parts, save_parts
 from ..util.tracker import Tracker
 from .env.make import time_limit
-from .eval.best import BestPolicy
+from .eval.best import NO_GAIN, BestPolicy
 from .eval.budget import UsualBudget
 from .eval.comparison import Results
 from .eval.curve import plot_curve
@@ -279,7 +279,9 @@ class TrainingLoop(TorchJob):
             return
         if self.reports_base_first:
             self.base_score = self.base_score or self.score("report", self.cfg.n_episodes)
-            say(f"base: {self.describe(self.base_score)}")
+            say(
+                f"{self._start_name} policy, on the test episodes: {self.describe(self.base_score)}"
+            )
         self.film("before")
         began, steps_before = time.perf_counter(), self.env_steps + self.eval_steps
         results = self.play("selection", self.cfg.train.val_episodes)
@@ -290,6 +292,10 @@ class TrainingLoop(TorchJob):
         if self.has_base:
             self.best_policy.begin(results)
         self._first_rows = [{self.axis: 0, **self._enter(results)}]
+
+    @property
+    def _start_name(self) -> str:
+        return "base" if self.has_base else "untrained"
 
     def _say_budget(self, episode_steps: float) -> None:
         """`episode_steps` is the starting policy's mean, which says little if it is untrained."""
@@ -422,7 +428,7 @@ class TrainingLoop(TorchJob):
         if not self.has_base:
             return None
         if not self.has_learned:
-            say("Nothing better than the base was found, so the base is returned.")
+            say(NO_GAIN)
             return False
         n_episodes, n_endings = self.cfg.train.val_episodes, max(1, self._n_endings)
         most = self.most_confirming_episodes()
@@ -437,6 +443,7 @@ class TrainingLoop(TorchJob):
     def outcome_against_base(self, final: Score) -> dict[str, Any]:
         """Say both scores, and return result.json's entries for them."""
         assert self.base_score is not None
-        say(f"base:  {self.describe(self.base_score)}")
+        say("Scores on the test episodes, which were not used to choose the checkpoint:")
+        say(f"{self._start_name + ':':6} {self.describe(self.base_score)}")
         say(f"final: {self.describe(final)}")
         return {"base": self.base_score, "final": final, **self.counters()}

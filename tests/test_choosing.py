@@ -123,7 +123,7 @@ def test_with_nothing_to_gain_the_base_is_returned(aim, capsys):
     luckiest = max(row.get("eval/success", 0) for row in metrics("run"))
     assert luckiest > result["base_selection"]["success"]
     assert result["improved"] is False and result["final"] == result["base"]
-    assert "Nothing better than the base was found" in capsys.readouterr().out
+    assert "No checkpoint was significantly better" in capsys.readouterr().out
 
 
 def test_a_real_gain_is_returned_and_a_stopped_run_keeps_it(aim):

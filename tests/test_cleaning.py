@@ -171,7 +171,10 @@ def test_a_weighted_dataset_is_lost_neither_as_failures_nor_to_validation(capsys
         pretraining = agent(*keys, "dataset.weights=[1,1]", f"seed={seed}")
         assert pretraining.train_rows[-5:].tolist() == [55, 56, 57, 58, 59]
     pretraining.run()
-    assert "2 of 13 episodes are flagged as failures, and 1 are" in capsys.readouterr().out
+    assert (
+        "2 of 13 episodes are flagged as failures in the dataset, and 1 are"
+        in capsys.readouterr().out
+    )
     assert len(agent(*keys).windows.episode) == 55
 
 
@@ -206,7 +209,7 @@ def test_pretraining_sees_only_the_kept_steps_and_says_so(capsys):
     assert obs["state"][5].tolist() == [[0, 0], [0, 0]]
     pretraining.run()
     said = capsys.readouterr().out
-    assert "1 of 3 episodes are flagged as failures, and are left out" in said
+    assert "1 of 3 episodes are flagged as failures in the dataset, and are left out" in said
     assert "40 idle steps (82%) are trimmed from 1 of 2 episodes" in said
 
 

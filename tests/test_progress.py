@@ -17,10 +17,10 @@ from .helpers import finetuner, metrics
 
 def test_the_budget_follows_the_method_and_the_episodes():
     assert RESIDUAL.describe("residual", 383.4, 60_000) == (
-        "budget: residual usually needs 120,000 to 380,000 steps for most of its gain,\n"
-        "  where episodes last about 380 steps.\n"
+        "budget: episodes here last about 380 steps. On such tasks, residual usually needs\n"
+        "  120,000 to 380,000 steps for most of its gain.\n"
         "  The curve can look flat for the first 120,000 steps.\n"
-        "  This run stops at 60,000, and can be resumed with more."
+        "  This run stops at 60,000 steps. You can resume it with a larger budget."
     )
     short = PPO_FROM_BASE.describe("finetune", 50, 400_000)
     assert "400,000 to 1,200,000 steps" in short and short.endswith("the first 300,000 steps.")
@@ -29,13 +29,13 @@ def test_the_budget_follows_the_method_and_the_episodes():
 def test_recent_training_episodes_are_pooled_and_the_evaluation_ages():
     recent = RecentScores("env_steps")
     recent.add({"env_steps": 0, "eval/return": 1200.0, "eval/success": 0.52})
-    assert recent.evaluation() == "evaluation, just now: success 52%, return 1,200.0"
+    assert recent.evaluation() == "validation, just now: success 52%, return 1,200.0"
     assert "no episode has ended" in recent.training()
     for steps, (n, success) in enumerate([(30, 1.0), (40, 0.5), (0, None), (10, 0.0)], 1):
         scores = {"train/success": success, "train/return": success, "train/episodes": n}
         recent.add({"env_steps": 1000 * steps, **scores})
     assert recent.training() == "training, last 50 episodes: success 40%, return 0.400"
-    assert recent.evaluation().startswith("evaluation, 4,000 steps ago: success 52%")
+    assert recent.evaluation().startswith("validation, 4,000 steps ago: success 52%")
 
 
 def test_a_run_says_its_budget_and_scores_and_marks_what_it_returns(base, capsys, monkeypatch):
@@ -45,8 +45,8 @@ def test_a_run_says_its_budget_and_scores_and_marks_what_it_returns(base, capsys
     result = finetuner(base, "logdir=run").run()
     said, (first, last) = capsys.readouterr().out, metrics("run")
     length = -result["base_selection"]["return"]  # each step costs 1
-    assert "budget: finetune usually" in said and f"last about {round(length)} steps" in said
-    assert re.search(rf"training.* \| evaluation, {first['env_steps']:,} steps ago: success", said)
+    assert "finetune usually needs" in said and f"last about {round(length)} steps" in said
+    assert re.search(rf"training.* \| validation, {first['env_steps']:,} steps ago: success", said)
     assert last["eval/return_low"] <= last["eval/return"] <= last["eval/return_high"]
     ((*_, base_score, returned),) = drawn
     assert "train.actor_lr=1e-4" in RunFolder(Path("run")).read_config()["overrides"]

@@ -351,7 +351,7 @@ def test_the_order_of_the_tasks_is_stored_and_none_is_lost_as_failures(capsys):
     result = policytune.run("pretrain", [*BRIEFLY, "dataset.path=d", "logdir=run"])
     stored = torch.load("run/checkpoint/last.pt")["policy"]["spaces"]["tasks"]
     assert result["tasks"] == stored == ["push", "lift the cup"]
-    assert "flagged as failures, and 1 are left out" in capsys.readouterr().out
+    assert "flagged as failures in the dataset, and 1 are left out" in capsys.readouterr().out
 
 
 def test_a_folder_of_episode_files_is_one_task_among_others():

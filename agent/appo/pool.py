@@ -137,7 +137,7 @@ class WorkerPool:
                 f"A worker failed {_MOST_FAILURES} times and finished no episode in between. "
                 + cause
             )
-        warn(f"Replacing worker {index}, and dropping its unfinished fragment. {cause}")
+        warn(f"Replacing worker {index}, and dropping its unfinished rollout. {cause}")
         self.n_replaced += 1
         self._slots[index] = self._new_slot(index, slot.failures + 1)
 
@@ -146,7 +146,7 @@ class WorkerPool:
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         self._n_started, self.n_replaced = state["n_started"], state["n_replaced"]
-        warn("The workers' episodes restart, and the queue and the replay buffer begin empty.")
+        warn("On resuming, episodes restart, and the queue and the replay buffer begin empty.")
 
     def close(self) -> None:
         self._closing.set()

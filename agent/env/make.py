@@ -258,4 +258,4 @@ def _trying(cfg: EnvConfig) -> Iterator[None]:
         with Watchdog(cfg.step_timeout).watching():
             yield
     except SimulatorTimeout as cause:  # a run survives hangs, so let it begin
-        warn(f"A first trial of {cfg.name} was given up. {cause}")
+        warn(f"{cfg.name} hung in the checks before the run, so they are skipped. {cause}")

@@ -29,6 +29,9 @@ class Contestant(Protocol):
     def ranked(self, results: Results) -> Results: ...
 
 
+NO_GAIN = "No checkpoint was significantly better than the base policy, so best.pt is the base."
+
+
 class BestPolicy:
     def __init__(self, folder: Path, agent: Contestant) -> None:
         self.best, self.base, self.candidate, self.last = (
@@ -100,16 +103,13 @@ class BestPolicy:
         verdict = self._confirm(file, self.base, itr, n_episodes, level, most_episodes)
         evidence = verdict.describe(base.successes is not None)
         if verdict.better:
-            say(f"The policy of iteration {itr} beats the base: {evidence}.")
+            say(f"The checkpoint of iteration {itr} beats the base policy. {evidence}")
             self._return(file, from_itr=itr, confirmed=True)
         elif read_checkpoint(self.best).get("confirmed"):
-            say("The policy that was confirmed when this run last ended is still the one returned.")
+            say("best.pt is still the checkpoint that beat the base before this run was resumed.")
             return True
         else:
-            say(
-                "Nothing better than the base was found, so the base is returned. "
-                f"Iteration {itr} differs from it by: {evidence}."
-            )
+            say(f"{NO_GAIN}\nIteration {itr} was compared with it. {evidence}")
             self._return(self.base, from_itr=0)
         return verdict.better
 
@@ -121,7 +121,7 @@ class BestPolicy:
             verdict = self._confirm(self.candidate, self.last, leader_itr, n_episodes, LEVEL)
             if verdict.better:
                 evidence = verdict.describe(leader.successes is not None)
-                say(f"The policy of epoch {leader_itr} beats the last one: {evidence}.")
+                say(f"Keeping epoch {leader_itr}, which beats the final epoch. {evidence}")
             file, itr = (self.candidate, leader_itr) if verdict.better else (self.last, itr)
             self._return(file, from_itr=itr)
 

@@ -19,15 +19,17 @@ class UsualBudget(NamedTuple):
         length = max(episode_steps, self.shortest)
         fewest, most, flat = (_rounded(n * length) for n in (self.fewest, self.most, self.flat))
         text = (
-            f"budget: {method} usually needs {fewest:,} to {most:,} steps for most of its gain,\n"
-            f"  where episodes last about {_rounded(episode_steps):,} steps."
+            f"budget: episodes here last about {_rounded(episode_steps):,} steps. On such tasks, "
+            f"{method} usually needs\n  {fewest:,} to {most:,} steps for most of its gain."
         )
         if episode_steps < self.shortest:
-            text += f"\n  Shorter episodes count as {self.shortest} steps each."
+            text += f"\n  This estimate counts an episode as at least {self.shortest} steps."
         if flat:
             text += f"\n  The curve can look flat for the first {flat:,} steps."
         if allowed and allowed < fewest:
-            text += f"\n  This run stops at {allowed:,}, and can be resumed with more."
+            text += (
+                f"\n  This run stops at {allowed:,} steps. You can resume it with a larger budget."
+            )
         return text
 
 

@@ -89,19 +89,22 @@ class Calibrator:
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
         if not finished:
-            reason = "a cautious choice, since the budget leaves no room to try more"
+            reason = "a cautious level, since the budget is too small to try others"
         elif self.rarely_succeeds() and self._bold:
-            reason = "as high as shows no clear loss, since the base rarely succeeds"
+            reason = "the highest that does not clearly hurt the base policy, which rarely succeeds"
         elif self.rarely_succeeds():
-            reason = "kept low, since the base rarely succeeds"
+            reason = "kept low, since the base policy rarely succeeds"
         else:
-            reason = f"the highest at which the base keeps {self._kept:.0%} of its {name}"
-        scores = [f"{self._base.score[name]:{form}} without noise"]
-        scores += [f"{tried[level].score[name]:{form}} at {level:g}" for level in sorted(tried)]
-        say(f"auto: {setting}{chosen:g}, {reason}. Its {name}: {', '.join(scores)}.")
+            reason = f"the highest at which the base keeps at least {self._kept:.0%} of its {name}"
+        scores = [f"{self._base.score[name]:{form}} with none"]
+        scores += [f"{tried[level].score[name]:{form}} with {level:g}" for level in sorted(tried)]
+        say(
+            f"auto: {setting}{chosen:g}. This exploration noise is {reason}.\n"
+            f"  {name.capitalize()} on the validation episodes, by noise: {', '.join(scores)}."
+        )
         if chosen in tried and not self.keeps_most(tried[chosen]):
             warn(
-                f"Even the least noise, {chosen:g}, costs the policy much of its {name}, so it may "
-                "learn slowly. Pretrain it on more varied demonstrations, or set a lower "
-                f"{setting.partition('=')[0]}."
+                f"Even the lowest exploration noise, {chosen:g}, greatly lowers the {name}, so the "
+                "policy may learn slowly. Pretrain it on more varied demonstrations, or set a "
+                f"lower {setting.partition('=')[0]}."
             )

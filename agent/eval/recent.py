@@ -43,10 +43,10 @@ class RecentScores:
 
     def evaluation(self) -> str:
         if (row := self._evaluation) is None:
-            return "evaluation: none yet"
+            return "validation: none yet"
         age = self._now - row[self._axis]
         when = f"{_count(age, _UNITS.get(self._axis, 'step'))} ago" if age else "just now"
-        return f"evaluation, {when}: {_scores(row, 'eval')}"
+        return f"validation, {when}: {_scores(row, 'eval')}"
 
 
 def _scores(row: dict[str, Any], family: str) -> str:

@@ -42,5 +42,5 @@ def _stored_base(path: str, folder: RunFolder) -> str:
         return str(kept)
     if Path(path).expanduser().exists():
         return path
-    warn(f"{path} is gone, so this run's best policy so far stands as its base.")
+    warn(f"The base policy {path} is gone, so this run's best checkpoint is used in its place.")
     return str(folder.path)

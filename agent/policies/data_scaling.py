@@ -117,8 +117,9 @@ def _describe(name: str, values: np.ndarray, span: Range, episodes: Episodes, ke
 def _report(findings: list[str], treatment: str) -> None:
     if findings:
         rest = len(findings) - _MOST_NAMED
-        more = f" So it is in {rest} more dimensions." if rest > 0 else ""
+        more = f" The same holds in {rest} more dimensions." if rest > 0 else ""
         warn(
-            f"{' '.join(findings[:_MOST_NAMED])}{more} Such values are {treatment}, and do not set "
-            "the scaling. If they are faults, repair them or change dataset.episodes."
+            f"{' '.join(findings[:_MOST_NAMED])}{more} Such values are {treatment}, and are "
+            "ignored when the scaling is computed. If they are recording errors, repair them, or "
+            "leave their episodes out with dataset.episodes."
         )

@@ -81,7 +81,7 @@ def fit_to_task(policy: ActorT, path: str, cfg: PolicyJobConfig, task: Spaces) -
     # At the end, cleaning may have added one to skip a clock, and an import relative actions.
     ours = all(text.endswith("[1:]") or text.startswith("action[") for text in own[len(asked) :])
     if asked and not (own[: len(asked)] == asked and ours):
-        warn(f"env.transforms has no effect: {path} keeps its own, {own}.")
+        warn(f"env.transforms has no effect: {path} uses the transforms saved with it, {own}.")
     # Data alone knows none of these, and a deployed policy must act as it did in the task.
     learned = ("action_shape", "action_low", "action_high", "one_hot")
     policy.spaces = replace(policy.spaces, **{name: getattr(task, name) for name in learned})

@@ -45,7 +45,8 @@ def fit_base_to_data(base: Policy, cfg: PretrainConfig, episodes: Episodes, kept
     learner.resume_cloning()
     if learner.spaces.n_choices is None and (names := _widen_actions(learner, episodes, kept)):
         more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-        say(f"The action range grows to hold the data, in {', '.join(names[:_MOST_NAMED])}{more}.")
+        widened = f"{', '.join(names[:_MOST_NAMED])}{more}"
+        say(f"The data exceeds the base policy's action range, which is widened for {widened}.")
     return learner
 
 

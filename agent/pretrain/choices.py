@@ -66,13 +66,13 @@ def _sampler(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Cho
         predicts_x0 = "policy.predict" in cfg.left_open or policy.predict == "x0"
         if predicts_x0 and not policy.ddim_steps and (policy.ft_denoising_steps or 0) <= 5:
             values["policy.denoising_steps"] = 5
-        yield Choice(values, f"{_explains(left)}, so each state has about one answer")
+        yield Choice(values, f"{_explains(left)}, so the actions are close to unimodal")
     elif numbers > _WIDE_CHUNK or (is_mlp and left is None):
-        reason = f"the noise of {numbers} numbers is harder to learn than the chunk itself"
+        reason = f"for a chunk of {numbers} values, the noise is harder to learn than the chunk"
         yield Choice({"policy.predict": "x0"}, reason)
     elif is_mlp and left is not None:
         values = {"policy.predict": "noise", "policy.denoising_steps": 20}
-        yield Choice(values, f"{_explains(left)}, so a state may have several answers")
+        yield Choice(values, f"{_explains(left)}, so the actions may be multimodal")
 
 
 def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:
@@ -80,11 +80,13 @@ def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice
         return
     numbers = cfg.policy.horizon_steps * spaces.action_dim
     if numbers > _VERY_WIDE_CHUNK:
-        yield Choice({"network.width": 512, "network.depth": 3}, f"a chunk has {numbers} numbers")
+        yield Choice({"network.width": 512, "network.depth": 3}, f"a chunk has {numbers} values")
     elif _is_varied(found):
-        yield Choice({"network.width": 256, "network.depth": 5}, "the demonstrations vary")
+        reason = "the actions are hard to predict, so the network is deeper"
+        yield Choice({"network.width": 256, "network.depth": 5}, reason)
     else:
-        yield Choice({"network.width": 256, "network.depth": 3}, "the demonstrations are regular")
+        reason = "the actions are easy to predict, so a small network is enough"
+        yield Choice({"network.width": 256, "network.depth": 3}, reason)
 
 
 def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:
@@ -99,7 +101,10 @@ def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Ch
     elif _is_small(cfg.network) and not cfg.train.lr_scheduler:
         yield Choice({"train.learning_rate": 2e-3}, "the network is small")
     batches = min(max(round(_EPOCHS * found.n_steps / size, -2), _FEWEST_BATCHES), most)
-    reason = f"{_EPOCHS} epochs, kept within {_FEWEST_BATCHES:,} and {most:,} batches"
+    reason = (
+        f"about {batches * size / found.n_steps:,.0f} epochs. The aim is {_EPOCHS} epochs, limited "
+        f"to between {_FEWEST_BATCHES:,} and {most:,} batches"
+    )
     yield Choice({"train.n_batches": int(batches)}, reason)
 
 
@@ -112,4 +117,4 @@ def _is_varied(found: Survey) -> bool:
 
 
 def _explains(left: float) -> str:
-    return f"a quick fit to the state explains {1 - left:.0%} of the actions"
+    return f"a small MLP predicts {1 - left:.0%} of the actions' variance from the state"

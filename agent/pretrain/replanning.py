@@ -21,9 +21,10 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
     scores = (f"{x.score[name]:{number_format(score, name)}} with {n}" for n, x in tried.items())
-    return (
-        steps,
-        f"fewer are executed only for a large, significant gain. Its {name}: {', '.join(scores)}",
+    gain = "gave a" if steps < horizon else "gave no"
+    return steps, (
+        f"the actions executed per chunk. Executing fewer {gain} large, significant gain: "
+        f"{name} {', '.join(scores)}"
     )
 
 

@@ -151,7 +151,8 @@ class TrainResidualAgent(TrainAgent):
             calibrator = Calibrator(base, zero, bold=not self.lone)
             found = calibrator.search(list(LEVELS), self._play_for_buffer, has_budget)
             level, asked = found.chosen, bound_for(found.chosen)
-            calibrator.explain(found, f"residual.bound={asked:g}, from a noise of ")
+            bound = f"residual.bound={asked:g}, the largest correction to an action"
+            calibrator.explain(found, f"{bound}. It follows from a noise level of ")
         tuning.bound, tuning.noise_std = asked, noise_for(level, asked)
         if level is None:
             self._play_for_buffer(self._noise_std)
@@ -260,7 +261,7 @@ class TrainResidualAgent(TrainAgent):
         self._tuning.updates = state.get("updates", 0)
         warn(
             f"At iteration {self.itr} the {fall.text}. Training rolled back to the best policy so "
-            f"far, and the bound is now {self._bound * self.guard.caution:.2g}."
+            f"far, and corrections are now limited to {self._bound * self.guard.caution:.2g}."
         )
 
     def stateful_parts(self) -> Parts:

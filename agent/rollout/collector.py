@@ -204,7 +204,7 @@ class Collector:
         self._lent_out = state.get("lent_out", False)
         if self._lockstep or self._lent_out:  # copies that step together cannot catch up singly
             if not self._lent_out:
-                warn("The running episodes restart, as they always do in a batched simulator.")
+                warn("On resuming, unfinished episodes restart, as always in a batched simulator.")
             self._lent_out, self.restarted = True, self._ids.tolist()
             return
         try:
@@ -218,8 +218,8 @@ class Collector:
             ) from error
         if len(diverged):
             warn(
-                f"{len(diverged)} of {len(self._ids)} episodes restart: the simulator did not "
-                "repeat them from their seeds and actions."
+                f"On resuming, {len(diverged)} of {len(self._ids)} episodes restart, because "
+                "replaying their seeds and actions did not reproduce them."
             )
             self._restart(diverged)
             self.restarted = diverged.tolist()

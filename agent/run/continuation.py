@@ -26,14 +26,16 @@ def check_resumable(folder: RunFolder) -> None:
 
 def finished_result(job: Job) -> dict[str, Any]:
     """The answer of a run that has nothing left to do, unless it is asked another question."""
+    result = job.folder.read_result()
+    limit = result.get("ended_by") or "its budget"
     changed = changes(job.folder.read_config(), job.asked)
     if asked := {name: pair for name, pair in changed.items() if not is_incidental(name)}:
         raise UserError(
             f"{job.folder.path} has finished, so {describe_changes(asked)} would do nothing. "
-            "Also raise its train.* limit, or start a new run in another logdir."
+            f"Also raise {limit}, or start a new run in another logdir."
         )
-    say(f"{job.folder.path} has finished. Raise its train.* limit to go further.")
-    return job.folder.read_result()
+    say(f"{job.folder.path} has finished. To go further, raise {limit}.")
+    return result
 
 
 def load_last(folder: RunFolder, load: Callable[[dict[str, Any]], None]) -> None:

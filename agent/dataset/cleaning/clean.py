@@ -80,9 +80,9 @@ def _without_failures(failed: np.ndarray, groups: np.ndarray | None) -> tuple[np
     groups = np.zeros(len(failed), int) if groups is None else groups
     enough = np.bincount(groups, ~failed) >= np.minimum(_ENOUGH_SUCCESSES, np.bincount(groups) / 2)
     dropped = failed & enough[groups]
-    fact = f"{failed.sum():,} of {len(failed):,} episodes are flagged as failures"
+    fact = f"{failed.sum():,} of {len(failed):,} episodes are flagged as failures in the dataset"
     if not dropped.any():
-        return ~dropped, f"{fact}, and are kept, since too few would remain."
+        return ~dropped, f"{fact}. They are kept, since dropping them would leave too few."
     if (dropped != failed).any():
         return ~dropped, (
             f"{fact}, and {dropped.sum():,} are left out (dataset.clean.failures). The others are "

@@ -61,15 +61,16 @@ class Symptoms(PlainState):
             self._say(
                 "far_observations",
                 f"Most observations are far outside the demonstrations' range in {listed}. Check "
-                "the task's units, order and version: run inspect with the dataset and the task.",
+                "that the task and the dataset have the same units, observation order and version: "
+                "run inspect with both.",
             )
 
     def see_first_ratio(self, error: float) -> None:
         if error > _RATIO_TOLERANCE:
             self._say(
                 "first_ratio",
-                f"The first probability ratio is off 1 by {error:.2g}, before any "
-                "step, so the policy's log-probabilities are not those of its sampler. In a policy "
+                f"The first probability ratio should be 1, but differs from 1 by {error:.2g}. The "
+                "policy's log-probabilities do not match how it samples actions. In a policy "
                 "of your own, turn off dropout and batch norm, and make `log_prob` match `draw`; "
                 "otherwise raise policy.noise_std.",
             )
@@ -80,9 +81,9 @@ class Symptoms(PlainState):
         if itr - self.explained_at >= _CRITIC_WINDOW:
             self._say(
                 "useless_critic",
-                f"The critic has explained nothing of the returns for {_CRITIC_WINDOW} "
-                "iterations, so advantages are mostly noise. Unless the task is solved, give it "
-                "the state that decides the reward with critic.obs_keys, raise env.n_envs, or "
+                f"The critic's explained variance has been about zero for {_CRITIC_WINDOW} "
+                "iterations, so advantages are mostly noise. If the task is not solved yet, add "
+                "the observations that decide the reward to critic.obs_keys, raise env.n_envs, or "
                 "lower train.critic_lr.",
             )
 

@@ -57,7 +57,7 @@ class Tuner:
     def announce(self) -> None:
         names = [name for name in _FROM_THE_TASK if name in self.auto]
         if keys := " ".join(f"train.{name}={getattr(self._cfg.train, name)}" for name in names):
-            say(f"auto: {keys}, from the task and the policy's chunk.")
+            say(f"auto: {keys}, chosen from the task and the length of an action chunk.")
 
     def see_rollout(self, rollout: Rollout, first: bool) -> None:
         self.symptoms.see_rollout(rollout, self._cfg.n_training_envs)

@@ -25,5 +25,5 @@ class WarmUp(PlainState):
         self.over = enough or self.updates == _MOST_UPDATES
         if self.over:
             share = f"{max(0.0, explained or 0.0):.0%}"
-            say(f"auto: the critic explains {share} of the returns, and the actor starts to learn.")
+            say(f"auto: critic warm-up is over (explained variance {share}). Actor updates start.")
         self.updates += 1

@@ -25,7 +25,7 @@ def pretraining_task(dppo: DPPOFile) -> Keys:
         return {}
     name = dppo.get("env")
     if not (task := _locomotion(name)):
-        say(f"note: DPPO's {name} is pretrained without a simulator, and so without a score.")
+        say(f"note: there is no simulator for DPPO's {name}, so the policy will not be evaluated.")
     return task
 
 
@@ -81,7 +81,9 @@ def _robomimic(dppo: DPPOFile, name: str) -> Keys:
         ) from error
     wrapper = "env.wrappers.robomimic_lowdim"
     dppo.require(f"{wrapper}.clamp_obs", False)
-    say(f"note: DPPO's {name} runs as {meta['env_name']} in today's robosuite, not in {version}.")
+    say(
+        f"note: DPPO's {name} runs as {meta['env_name']} in the installed robosuite, not {version}."
+    )
     return {
         "task": "robosuite",
         "name": "policytune/Robosuite-v0",

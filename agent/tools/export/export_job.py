@@ -57,9 +57,9 @@ class ExportJob(TorchJob):
         self.folder.write_result(result)
         for port in [*about["inputs"], about["output"]]:
             say(f"  {port['name']}: {port['dtype']} [{', '.join(map(str, port['shape']))}]")
-        say(f"Wrote {result['file']}, which is within {error:.1e} of load_policy.")
+        say(f"Wrote {result['file']}. Its actions differ from the policy's by {error:.1e} at most.")
         if not error <= _TOLERANCE:
-            warn(f"That is more than {_TOLERANCE}. Compare the two on your own observations.")
+            warn(f"That is over {_TOLERANCE}. Compare both policies on your own observations.")
         if self.cfg.format == "onnx":
             self._write_example()
         return result
@@ -73,7 +73,7 @@ class ExportJob(TorchJob):
             np.savez(folder / "observation.npz", **arrays)
             say(f"Wrote {folder / 'observation.npz'}, the start of an episode of {first.origin}.")
         else:
-            say("Found no simulator or dataset to take an observation from, for the example.")
+            say("With no simulator or dataset to take an observation from, the example only loads.")
         say(f"To run it with only onnxruntime and numpy: python {shlex.quote(str(example))}")
 
     def _largest_error(self, exported: Runner) -> float:

@@ -166,7 +166,10 @@ def _statistics(file: SB3File, cfg: ImportPolicyConfig, path: Path) -> dict[str,
                 "observations alone, add normalization_path=none."
             )
         if file.normalized is None:
-            say(f"{path} does not tell if it had a VecNormalize. If so, add normalization_path.")
+            say(
+                f"{path} does not record whether the policy was trained with VecNormalize. "
+                "If it was, set normalization_path to the saved statistics."
+            )
     if given in (None, "none"):
         return statistics
     source = Path(str(given)).expanduser()

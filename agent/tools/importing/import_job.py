@@ -75,9 +75,9 @@ class ImportPolicy(TorchJob):
             error = proof.compare(policy, found, watched.obs if watched else self.obs)
         findings, score = [], None
         if error is None:
-            say(f"Its actions were not compared with {found.original_name}.")
+            say(f"Actions were not checked against {found.original_name}, which cannot run here.")
         else:
-            say(f"Its actions are within {error:.1e} of {found.original_name}.")
+            say(f"The actions differ from those of {found.original_name} by {error:.1e} at most.")
             if error > proof.TOLERANCE:
                 findings.append(
                     f"Its actions differ by over {proof.TOLERANCE} from the original's."
@@ -146,8 +146,8 @@ def _format_of(path: Path, cfg: ImportPolicyConfig) -> str:
 def _describe(policy: ImportedPolicy) -> None:
     (horizon, size), settings = policy.chunk_shape, policy.settings
     seen = ", ".join(f"{key} {[settings.cond_steps, *x]}" for key, x in policy.spaces.obs.items())
-    how = "samples" if policy.frozen.noise.size else "plans"
+    how = "samples" if policy.frozen.noise.size else "predicts"
     say(
-        f"{policy.frozen.name} sees {seen}. It {how} chunks of {[horizon, size]}, and executes "
-        f"{settings.executed} of each."
+        f"{policy.frozen.name} observes {seen}. It {how} chunks of {horizon} x {size} (steps x "
+        f"action dimensions), and executes {settings.executed} of those steps."
     )

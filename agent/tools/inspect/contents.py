@@ -34,7 +34,8 @@ def summarise(source: Source, episodes: Episodes) -> dict[str, Any]:
     for name, reason in episodes.left_out.items():
         say(f"  left out: {name}, which {reason}")
     if source.masks:
-        say("  masks: " + ", ".join(f"{name} ({len(x)})" for name, x in source.masks.items()))
+        subsets = (f"{name} ({len(x)} episodes)" for name, x in source.masks.items())
+        say(f"  subsets (masks): {', '.join(subsets)}")
     if source.env_name:
         say(f"  recorded in {source.env_name}")
     return {

@@ -87,7 +87,10 @@ def _check_numbers(
     if fit.replays:
         error = fit.replay_error = replay.replay_error(states, fit.replays)
         follows = error < replay.MOST_ERROR
-        say(f"  replay of {len(fit.replays)} episodes: off by {error:.1%} of the motion")
+        say(
+            f"  replay of {len(fit.replays)} episodes: the states differ from the recorded ones "
+            f"by {error:.1%} of the distance that they moved"
+        )
         if error > replay.EXACT:
             causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))
         if not (follows or causes) and (outcomes := trials.successes()):

@@ -47,7 +47,7 @@ def check_pretraining(
 
 def _with_head(cfg: InspectConfig, task: Spaces | None) -> InspectConfig:
     if task and task.n_choices is not None and cfg.policy.kind == "diffusion":  # the default
-        say("  The task's actions are choices, so pretrain with policy=categorical.")
+        say("  The task's actions are discrete, so pretrain with policy=categorical.")
         head = CategoricalSettings(kind="categorical", obs_keys=cfg.policy.obs_keys)
         return replace(cfg, policy=head)
     return cfg

@@ -55,12 +55,12 @@ def rehearse(cfg: InspectConfig) -> tuple[dict[str, Any], list[str]]:
         estimate["memory_mb"] += peak_megabytes()
     estimate["seconds"] = _run_seconds(agent.cfg, estimate, per_episode)
     say(f"{cfg.checkpoint} in {cfg.env.name}:")
-    say(f"  base:      {describe_score(base)}")
-    say(f"  exploring: {describe_score(noisy)}")
+    say(f"  without noise: {describe_score(base)}")
+    say(f"  with exploration noise: {describe_score(noisy)}")
     say(
         f"  fine-tuning: about {estimate['seconds_per_iteration']:.2g} s for each iteration of "
         f"{estimate['steps_per_iteration']:,} steps, {tqdm.format_interval(estimate['seconds'])} "
-        f"in all, and {estimate['memory_mb']:,.0f} MB"
+        f"in all, using {estimate['memory_mb']:,.0f} MB of memory"
     )
     method = advise(estimate["simulator_seconds_per_step"], policy.settings.discrete)
     findings += _check_memory(estimate["memory_mb"])
@@ -75,7 +75,7 @@ def advise(step: float, discrete: bool) -> str:
         method, reason = "residual", "finetune needs many more of them"
     else:
         method, reason = "finetune", "finetune can afford many. If it does not gain, try residual"
-    say(f"  method:    {method}. A simulator step takes {1e3 * step:.2g} ms, and {reason}.")
+    say(f"  suggested method: {method}. A simulator step takes {1e3 * step:.2g} ms, and {reason}.")
     return method
 
 

@@ -40,7 +40,8 @@ def describe_drift(states: States, pairs: list[Pair], error: float) -> str:
     worst = int((gaps.mean(0) / states.scale).argmax())
     return (
         f"Replaying the actions does not follow the recorded states: within {JUDGED_STEPS} moving "
-        f"steps the simulator is off by {error:.0%} of the motion, most in {states.name([worst])}. "
+        f"steps the simulator is off by {error:.0%} of the distance moved, most in "
+        f"{states.name([worst])}. "
         "See replay.png. Check that this is the right task, with the data's settings and version, "
         "and the actions' order, units and rate, and whether they are absolute or deltas."
     )

@@ -40,6 +40,13 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def curve_is_drawn_only_where_it_is_checked(request, monkeypatch):
+    """Drawing it takes longer than all the rest of a small run."""
+    if not request.node.get_closest_marker("draws_curve"):
+        monkeypatch.setattr("policytune.agent.loop.plot_curve", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
 def no_job_is_left_running():
     """A test that fails halfway may have started one that has no end."""
     yield

@@ -33,6 +33,7 @@ needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the shared 
 STARTED = []  # by `start_cli`, in the current test
 
 OBSTACLE = ["task=gym", "env.name=examples.obstacle:Obstacle-v0", "env.success_key=success"]
+CUT = "env.max_episode_steps=12"  # for a test in which no episode need succeed
 SMALL = ["wandb=null", "device=cpu", "n_threads=1", "n_episodes=4", "train.val_episodes=4"]
 SHORT = [*SMALL, "env.n_envs=4", "train.n_steps=16", "train.n_train_itr=2", "critic.width=32"]
 SHORT += ["train.n_critic_warmup_itr=0"]  # or the actor would hardly get to learn
@@ -42,6 +43,10 @@ def finetuner(base, *overrides):
     """With a plain rate and no guard, for tests of what lies beneath those."""
     keys = [f"base_policy_path={base}", *SHORT, "train.actor_lr=1e-4", "train.guard=false"]
     return policytune.TrainPPOAgent(policytune.load_config("finetune", [*keys, *overrides]))
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def metrics(logdir):

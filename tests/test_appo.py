@@ -23,6 +23,7 @@ from policytune.agent.finetune.advantage import Steps, gae, gae_estimator, make_
 from policytune.util.kl_controller import PeriodicKLController
 
 from .helpers import (
+    CUT,
     FIXTURES,
     OBSTACLE,
     ROOT,
@@ -32,6 +33,7 @@ from .helpers import (
     random_policy,
     results,
     run_with,
+    slow,
     stop_after,
     weights,
 )
@@ -238,9 +240,9 @@ def test_schedules_follow_the_steps():
     "keys",
     [
         "",
-        "train.vtrace=false train.use_kl_loss=true train.num_sgd_iter=2",
-        "train.vtrace=false train.use_gae=false train.use_critic=false",
-        "train.optimizer=rmsprop train.actor_lr=0.05 train.replay_proportion=0.5",
+        slow("train.vtrace=false train.use_kl_loss=true train.num_sgd_iter=2"),
+        slow("train.vtrace=false train.use_gae=false train.use_critic=false"),
+        slow("train.optimizer=rmsprop train.actor_lr=0.05 train.replay_proportion=0.5"),
     ],
 )
 def test_it_learns_cartpole(keys):
@@ -254,7 +256,7 @@ def test_it_learns_cartpole(keys):
 @pytest.mark.parametrize("kind", ["diffusion", "flow", "gaussian", "gmm"])
 def test_every_kind_is_fine_tuned_and_resumes(kind, demos):
     keys = [f"dataset.path={demos}", f"policy={kind}", "network.width=16", "train.n_epochs=1"]
-    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "logdir=base"])
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, CUT, "logdir=base"])
     moving = ["train.actor_lr=1e-4", "train.n_critic_warmup_itr=0"]
     stop_after(3, "appo", [*TINY, "base_policy_path=base", "critic.width=16", *moving])
     policytune.run("appo", ["resume=run", "ray.n_workers=3"])

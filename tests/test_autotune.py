@@ -26,6 +26,7 @@ from policytune.util.checkpoint import read_checkpoint
 
 from .ailing_envs import ailing
 from .helpers import (
+    CUT,
     OBSTACLE,
     SHORT,
     SMALL,
@@ -210,7 +211,7 @@ def test_the_learning_rate_settles_while_the_gains_pause():
 
 def test_a_clean_chunk_is_tuned_in_its_last_step_under_a_falling_noise(demos):
     keys = [f"dataset.path={demos}", "logdir=base", "network.width=16", "train.n_epochs=1"]
-    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, "policy.predict=x0"])
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, CUT, "policy.predict=x0"])
     keys = [*SHORT, "base_policy_path=base", "logdir=run", "policy.act_steps=2", "train.n_steps=2"]
     auto = policytune.run("finetune", [*keys, "train.n_train_itr=5"])["auto"]
     assert (auto["train.batch_size"], auto["objective.clip_range"]) == (320, 0.06)
@@ -273,7 +274,7 @@ def test_a_number_turns_off_its_own_tuning_and_not_the_guard(base):
 @pytest.mark.parametrize("kind", ["flow", "gaussian", "gmm", "bounded_gaussian"])
 def test_every_kind_explores_with_the_noise_that_was_chosen(demos, kind):
     keys = [f"dataset.path={demos}", "logdir=base", "network.width=16", "train.n_epochs=1"]
-    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, f"policy={kind}"])
+    policytune.run("pretrain", [*OBSTACLE, *SMALL, *keys, CUT, f"policy={kind}"])
     chosen = finetuner("base", "logdir=auto").run()["auto"]["policy.noise_std"]
     finetuner("base", "logdir=typed", f"policy.noise_std={chosen}").run()
     assert torch.equal(*(saved_weights(f"{run}/checkpoint/last.pt") for run in ("auto", "typed")))

@@ -79,6 +79,7 @@ def test_parquet_files_are_not_read_whole():
     assert 0 < counting.max_memory() < N_BYTES
 
 
+@pytest.mark.slow
 def test_pretraining_makes_no_second_copy():
     keys = ["dataset.path=data", "network.width=8", "device=cpu", "n_threads=1"]
 

@@ -136,6 +136,7 @@ def tutorial(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.draws_curve
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
 def test_a_page_runs(page, request):
     text = page.read_text()

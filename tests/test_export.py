@@ -242,7 +242,7 @@ def test_a_graph_that_differs_is_reported(monkeypatch, capsys):
     save_random(STATE, {"kind": "gaussian"}, MLP)
     result = policytune.run("export", ["checkpoint=policy.pt", "format=pt2"])
     assert result["max_error"] == pytest.approx(0.01, rel=1e-3)
-    assert "more than 0.0001" in capsys.readouterr().err
+    assert "over 0.0001" in capsys.readouterr().err
 
 
 class Counting(LaplacePolicy):

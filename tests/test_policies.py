@@ -14,7 +14,18 @@ from policytune.model.network.vision import SmallCNN, random_shift
 from policytune.model.policy.base import Picks
 from policytune.util.stopwatch import Stopwatch
 
-from .helpers import OBSTACLE, ROOT, SHORT, SMALL, cli, finetuner, metrics, random_policy, weights
+from .helpers import (
+    CUT,
+    OBSTACLE,
+    ROOT,
+    SHORT,
+    SMALL,
+    cli,
+    finetuner,
+    metrics,
+    random_policy,
+    weights,
+)
 
 # With a group for each channel, GroupNorm would see two numbers, and magnify rounding 300 times.
 UNET = ["network=unet", "network.channels=[8,16]", "network.n_groups=2"]
@@ -38,7 +49,12 @@ DIRECT = {
 PAIRS = [(policy, network) for policy in DENOISERS for network in NETWORKS]
 PAIRS += [(policy, "mlp") for policy in DIRECT]
 DIALS = ["task=gym", "env.name=tests.toy_envs:Dials-v0"]
-PIXELS = ["task=gym", "env.name=examples.obstacle:ObstaclePixels-v0", "critic.obs_keys=[state]"]
+PIXELS = [
+    "task=gym",
+    "env.name=examples.obstacle:ObstaclePixels-v0",
+    "critic.obs_keys=[state]",
+    CUT,
+]
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +105,7 @@ def check_finetuning(*overrides):
 
 @pytest.mark.parametrize(("policy", "network"), PAIRS)
 def test_pretrain_finetune_save_and_load(policy, network, demos, dials):
-    task, data = (DIALS, dials[1]) if policy == "categorical" else (OBSTACLE, demos)
+    task, data = (DIALS, dials[1]) if policy == "categorical" else ([*OBSTACLE, CUT], demos)
     keys = [*task, *SMALL, *{**DENOISERS, **DIRECT}[policy], *NETWORKS[network]]
     policytune.run("pretrain", [*keys, f"dataset.path={data}", "logdir=base", "train.n_epochs=1"])
     check_finetuning(*([] if policy == "gmm" else ["objective=clip_kl"]))

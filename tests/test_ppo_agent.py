@@ -6,7 +6,7 @@ import torch
 import policytune
 from policytune.agent.policies.policy_file import read_policy
 
-from .helpers import OBSTACLE, finetuner, metrics, weights
+from .helpers import CUT, OBSTACLE, finetuner, metrics, weights
 
 MOVES = ["train.actor_lr=1e-3", "train.batch_size=64", "objective.clip_range=0.2"]
 
@@ -17,6 +17,7 @@ def run(base, *overrides):
     return agent, metrics(agent.cfg.logdir)
 
 
+@pytest.mark.draws_curve
 def test_a_run_leaves_what_the_interface_names(base, tmp_path):
     agent, rows = run(base, "logdir=run", "train.n_steps=30")
     for name in ("checkpoint/best.pt", "checkpoint/last.pt", "config.yaml", "curve.png"):
@@ -52,7 +53,7 @@ def test_the_actor_stands_still_during_warm_up(base):
 
 @pytest.mark.parametrize("check", ["minibatch", "epoch"])
 def test_target_kl_stops_the_update(base, check):
-    common = [*MOVES, f"train.target_kl_check={check}", "train.update_epochs=4"]
+    common = [*MOVES, f"train.target_kl_check={check}", "train.update_epochs=4", CUT]
     assert run(base, *common, "train.target_kl=1e-9")[1][0]["epochs_run"] == 1
     assert run(base, *common, "train.target_kl=null")[1][0]["epochs_run"] == 4
 
@@ -107,7 +108,7 @@ def test_the_score_does_not_depend_on_n_envs(base):
     ],
 )
 def test_each_limit_ends_the_run(base, limit):
-    _, rows = run(base, "train.n_train_itr=5", "train.val_freq=1", limit)
+    _, rows = run(base, "train.n_train_itr=5", "train.val_freq=1", CUT, limit)
     assert len(rows) == 1
 
 

@@ -22,6 +22,7 @@ from policytune.util.errors import RunError, Stopped
 
 from .faulty_envs import faulty
 from .helpers import (
+    CUT,
     FIXTURES,
     OBSTACLE,
     SMALL,
@@ -100,7 +101,7 @@ def test_pretraining_resumes(demos):
 def test_the_quickstart_resumes_in_either_stage(demos, monkeypatch):
     keys = [*OBSTACLE, *SMALL, f"dataset.path={demos}", "network.width=16", "pretrain.n_epochs=2"]
     keys += ["train.n_train_itr=2", "train.n_steps=4", "env.n_envs=2", "critic.width=16"]
-    keys += ["train.n_critic_warmup_itr=0"]
+    keys += ["train.n_critic_warmup_itr=0", CUT]
     policytune.run("quickstart", [*keys, "logdir=whole"])
     for stage, overrides in [
         (PretrainAgent, [*keys, "logdir=parts"]),

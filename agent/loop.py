@@ -309,7 +309,7 @@ class TrainingLoop(TorchJob):
             self.recent.add(row)
         self._clock.start()
         done = self._done()
-        with closing(Progress(self.label, self.progress())) as bar:
+        with closing(Progress(self.label)) as bar:
             while not done:
                 with without_tf32():  # again, since a simulator may have turned it on meanwhile
                     metrics = self.run_iteration()

@@ -16,6 +16,7 @@ from policytune.agent.eval.guard import Guard, clear_fall
 from policytune.agent.finetune.tuning.learning_rate import (
     ActionProbe,
     LearningRateController,
+    highest_scale,
     update_size,
 )
 from policytune.agent.finetune.tuning.settle import settle, task_defaults
@@ -73,6 +74,7 @@ def skilled(demos, tmp_path_factory):
         ((200, 4, True), (0.98, 0.9, 50, 96)),  # door
         ((300, 8, True), (0.9737, 0.9, 38, 64)),  # Push-T: 37.5 chunks
         ((800, 4, True), (0.995, 0.9, 128, 32)),
+        ((50, 1, True), (0.98, 0.975, 50, 128)),
         ((20, 4, True), (0.95, 0.9, 32, 128)),
         ((None, 1, False), (0.98, 0.9, 32, 32)),
     ],
@@ -177,6 +179,26 @@ def test_a_broken_or_idle_update_moves_the_step_size_within_bounds():
     for _ in range(20):
         step.observe(0, 1)
     assert step.scale == 10
+
+
+def test_one_tuned_step_has_a_ceiling_on_its_learning_rate():
+    one, many = (random_policy("diffusion", ft_denoising_steps=n).settings for n in (1, 2))
+    assert [highest_scale(one, 0.02), highest_scale(one, 0.24), highest_scale(many, 0.02)] == [
+        3,
+        10,
+        10,
+    ]
+    step = LearningRateController()
+    for _ in range(20):
+        step.observe(0, 1, most=3)
+    assert step.scale == 3
+
+
+def test_costly_evaluations_are_spaced_out(base):
+    keys = ["logdir=run", "env.n_envs=2", "train.n_steps=1", "train.n_train_itr=45"]
+    finetuner(base, *keys, "train.val_freq=auto", CUT, "train.val_episodes=5").run()
+    # An evaluation takes 60 steps and an iteration 8, so the one at iteration 20 is not yet earned.
+    assert [row["itr"] for row in metrics("run") if "eval/return" in row] == [5, 10, 40, 45]
 
 
 def test_the_probe_measures_how_far_actions_moved():

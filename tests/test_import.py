@@ -296,7 +296,8 @@ def test_the_other_jobs_take_an_imported_policy():
     assert policytune.run("eval", ["checkpoint=run", *QUICK, "n_episodes=4"]) == score
     policytune.run("collect", ["checkpoint=run", *QUICK, "logdir=data"])
     assert np.load("data/dataset.npz")["actions"].shape[1] == 2
-    assert policytune.run("inspect", ["checkpoint=run", *SHORT])["base"]["episodes"] == 4
+    looked = policytune.run("inspect", ["checkpoint=run", "dataset.path=data", *SHORT])
+    assert looked["base"]["episodes"] == 4 and "would refuse" not in str(looked["findings"])
     finetuner("run", "logdir=tuned", "policy.noise_std=0.1").run()
     for number, checkpoint in enumerate(["run", "tuned/checkpoint/last.pt"]):
         keys = [f"checkpoint={checkpoint}", f"format={['pt2', 'onnx'][number]}"]

@@ -123,6 +123,8 @@ def test_late_observations_are_found_by_the_seed_or_said_to_be_unchecked(finding
     assert "recorded after its action" in findings(late(chase(0)), *CHASE)
     assert findings(chase(0), *CHASE) == "" and "not checked" not in capsys.readouterr().out
     assert findings(chase(500), *CHASE) == "" and "not checked" in capsys.readouterr().out
+    with_seeds = {**late(chase(500)), "seed": 500 + np.arange(30)}
+    assert "recorded after its action" in findings(with_seeds, *CHASE)
 
 
 def idle_first(data, n_idle):

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from policytune.agent.eval.budget import PPO_FROM_BASE, RESIDUAL
 from policytune.agent.eval.curve import draw_curve
 from policytune.agent.eval.recent import RecentScores
 from policytune.agent.run.folder import RunFolder
+from policytune.util import console
 
 from .helpers import finetuner, metrics
 
@@ -20,17 +22,25 @@ def test_the_budget_follows_the_method_and_the_episodes():
         "budget: episodes here last about 380 steps. On such tasks, residual usually needs\n"
         "  120,000 to 380,000 steps for most of its gain.\n"
         "  The curve can look flat for the first 120,000 steps.\n"
-        "  This run stops at 60,000 steps. You can resume it with a larger budget."
+        "  This run stops at 60,000 steps. Resume it with a larger train.max_env_steps to go on."
     )
     short = PPO_FROM_BASE.describe("finetune", 50, 400_000)
     assert "400,000 to 1,200,000 steps" in short and short.endswith("the first 300,000 steps.")
+
+
+def test_the_time_left_ignores_a_slow_first_iteration(monkeypatch, capsys):
+    monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=iter([0, 100, 110]).__next__))
+    bar = console.Progress("job")
+    bar.show(0.25, "first", news=True)
+    bar.show(0.5, "second", news=True)
+    assert capsys.readouterr().out == "job  25%, first\njob  50%, 00:20 left, second\n"
 
 
 def test_recent_training_episodes_are_pooled_and_the_evaluation_ages():
     recent = RecentScores("env_steps")
     recent.add({"env_steps": 0, "eval/return": 1200.0, "eval/success": 0.52})
     assert recent.evaluation() == "validation, just now: success 52%, return 1,200.0"
-    assert "no episode has ended" in recent.training()
+    assert "waiting for the first episodes" in recent.training()
     for steps, (n, success) in enumerate([(30, 1.0), (40, 0.5), (0, None), (10, 0.0)], 1):
         scores = {"train/success": success, "train/return": success, "train/episodes": n}
         recent.add({"env_steps": 1000 * steps, **scores})

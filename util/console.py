@@ -71,9 +71,9 @@ def forgiving_output() -> Iterator[None]:
 
 
 class Progress:
-    def __init__(self, label: str, done: float = 0.0) -> None:
-        self._label, self._done_at_start = label, done
-        self._start = self._last_line = time.monotonic()
+    def __init__(self, label: str) -> None:
+        self._label, self._last_line = label, time.monotonic()
+        self._first: tuple[float, float] | None = None  # the time and share of the first `show`
         layout = "{l_bar}{bar}| {elapsed}{postfix}"
         self._bar = tqdm(desc=label, total=1.0, bar_format=layout) if sys.stderr.isatty() else None
         self._below: list[tqdm[Any]] = []
@@ -84,8 +84,12 @@ class Progress:
         A terminal shows each further line of `status` below the bar, where it is not cut off.
         """
         now = time.monotonic()
-        left = (now - self._start) * max(1 - done, 0) / max(done - self._done_at_start, 1e-9)
-        lines = f"{tqdm.format_interval(left)} left, {status}".split("\n")
+        if self._first is None:  # the first round has start-up costs, and so foretells nothing
+            self._first = now, done
+        elif done > self._first[1]:
+            left = (now - self._first[0]) * max(1 - done, 0) / (done - self._first[1])
+            status = f"{tqdm.format_interval(left)} left, {status}"
+        lines = status.split("\n")
         if self._bar is not None:
             self._bar.n = done
             self._bar.set_postfix_str(lines[0])

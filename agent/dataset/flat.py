@@ -68,7 +68,17 @@ def flat_source(
     }
     source = Source(path, kind, lengths, obs, others, failed=_failures(path, arrays, lengths))
     source.stored_as = {name: key for key, name in known.items()}
+    source.start = lambda episode: _reset_seed(arrays, len(lengths), episode)
     return source
+
+
+def _reset_seed(arrays: dict[str, Any], n_episodes: int, episode: int) -> dict[str, Any]:
+    """From an array `seed` or `seeds`, if it has a whole number for each episode."""
+    seeds = arrays.get("seed", arrays.get("seeds"))
+    if seeds is None or isinstance(seeds, Column) or math.prod(seeds.shape) != n_episodes:
+        return {}
+    seed = np.ravel(seeds[...])[episode]
+    return {"seed": int(seed)} if seeds.dtype.kind in "iu" and seed >= 0 else {}
 
 
 def _is_single(array: Any) -> bool:

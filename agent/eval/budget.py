@@ -23,13 +23,12 @@ class UsualBudget(NamedTuple):
             f"{method} usually needs\n  {fewest:,} to {most:,} steps for most of its gain."
         )
         if episode_steps < self.shortest:
-            text += f"\n  This estimate counts an episode as at least {self.shortest} steps."
+            text += "\n  With episodes this short, it may need fewer."
         if flat:
             text += f"\n  The curve can look flat for the first {flat:,} steps."
         if allowed and allowed < fewest:
-            text += (
-                f"\n  This run stops at {allowed:,} steps. You can resume it with a larger budget."
-            )
+            text += f"\n  This run stops at {allowed:,} steps."
+            text += " Resume it with a larger train.max_env_steps to go on."
         return text
 
 

@@ -95,7 +95,9 @@ class Calibrator:
         elif self.rarely_succeeds():
             reason = "kept low, since the base policy rarely succeeds"
         else:
-            reason = f"the highest at which the base keeps at least {self._kept:.0%} of its {name}"
+            reason = (
+                f"the highest tried at which the base keeps {self._kept:.0%} of its {name} or more"
+            )
         scores = [f"{self._base.score[name]:{form}} with none"]
         scores += [f"{tried[level].score[name]:{form}} with {level:g}" for level in sorted(tried)]
         say(

@@ -32,7 +32,7 @@ class RecentScores:
 
     def training(self) -> str:
         if not (rows := self._training):
-            return "training: no episode has ended yet"
+            return "training: waiting for the first episodes"
         counts = self._counts()
         means: dict[str, float] = {
             name: fmean([row[name] for row in rows], counts)

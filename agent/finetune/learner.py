@@ -244,7 +244,9 @@ class PPOLearner(TrainAgent):
         return evaluates or early, saves
 
     def excuses_fall(self, leads: bool) -> bool:
-        excused = self._noise_falls and self.tuner.trend.outgrows_leader
+        # At an early evaluation, training has had no time to show a gain of its own.
+        early = "val_freq" in self.tuner.auto and is_early_evaluation(self.itr)
+        excused = self._noise_falls and (early or self.tuner.trend.outgrows_leader)
         self.tuner.trend.close_window(leads)
         return excused
 

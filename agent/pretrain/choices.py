@@ -72,7 +72,7 @@ def _sampler(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Cho
         yield Choice({"policy.predict": "x0"}, reason)
     elif is_mlp and left is not None:
         values = {"policy.predict": "noise", "policy.denoising_steps": 20}
-        yield Choice(values, f"{_explains(left)}, so the actions may be multimodal")
+        yield Choice(values, f"{_explains(left)}, so the actions are noisy or multimodal")
 
 
 def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:

@@ -21,11 +21,8 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
     scores = (f"{x.score[name]:{number_format(score, name)}} with {n}" for n, x in tried.items())
-    gain = "gave a" if steps < horizon else "gave no"
-    return steps, (
-        f"the actions executed per chunk. Executing fewer {gain} large, significant gain: "
-        f"{name} {', '.join(scores)}"
-    )
+    gain = "gained enough" if steps < horizon else "did not gain enough to be worth the extra cost"
+    return steps, f"the actions executed per chunk. Fewer {gain} ({name} {', '.join(scores)})"
 
 
 def _is_worth_it(shorter: Results, longer: Results) -> bool:

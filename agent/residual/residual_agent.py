@@ -151,7 +151,7 @@ class TrainResidualAgent(TrainAgent):
             calibrator = Calibrator(base, zero, bold=not self.lone)
             found = calibrator.search(list(LEVELS), self._play_for_buffer, has_budget)
             level, asked = found.chosen, bound_for(found.chosen)
-            bound = f"residual.bound={asked:g}, the largest correction to an action"
+            bound = f"residual.bound={asked:g}, the largest correction to an action in [-1, 1]"
             calibrator.explain(found, f"{bound}. It follows from a noise level of ")
         tuning.bound, tuning.noise_std = asked, noise_for(level, asked)
         if level is None:
@@ -307,7 +307,7 @@ class TrainResidualAgent(TrainAgent):
 
     def finish(self) -> dict[str, Any]:
         final = self._reported_scores()
-        result = self.sum_up(final, f" Evaluation took {self.eval_steps:,} more.")
+        result = self.sum_up(final, f" Evaluation used another {self.eval_steps:,} steps.")
         chosen = {
             "residual.bound": self._bound,
             "train.noise_std": self._noise_std,

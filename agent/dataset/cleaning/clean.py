@@ -88,4 +88,4 @@ def _without_failures(failed: np.ndarray, groups: np.ndarray | None) -> tuple[np
             f"{fact}, and {dropped.sum():,} are left out (dataset.clean.failures). The others are "
             "kept, since too few of their task or dataset would remain."
         )
-    return ~failed, f"{fact}, and are left out (dataset.clean.failures)."
+    return ~failed, f"{fact}, and are left out. To keep them, set dataset.clean.failures=false."

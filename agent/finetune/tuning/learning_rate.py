@@ -12,16 +12,19 @@ import torch
 
 from ....model.network.encoder import Observations
 from ....model.policy.base import Policy
+from ....model.policy.settings import PolicySettings
 from ....util.state import PlainState
 from ..advantage import Batch
 from ..chunk_update import ChunkUpdate
 from .settle import bears_high_noise
 
 _MOVE = 0.22  # per update, as a share of the exploration noise
-_BOLDER = 1.4  # on both limits, with one tuned denoising step: the learning rates of the recipes
 # Multiples of the nominal learning rate. The start is low: Adam's first steps are its largest.
 _START, _LEAST, _MOST = 0.01, 0.001, 10.0
 _FASTEST_CHANGE = 3.0  # per update
+# With one tuned denoising step the noise falls, and a limit on the KL would tighten with it. So a
+# larger move is the only limit, and the learning rate has a ceiling that follows the clip range.
+_ONE_STEP_MOVE, _MOST_PER_CLIP_RANGE = 0.3, 150.0
 
 
 class ActionProbe:
@@ -51,11 +54,13 @@ class UpdateGauge:
 
     def read(self, batch: Batch, logged_kl: float) -> dict[str, float]:
         update = self._update
-        # The logged KL is taken before each step, so it misses most of a lone epoch.
-        kl = logged_kl if update.cfg.update_epochs > 1 else update.kl_so_far(batch)
         move = self._probe.move(update.policy) / self._noise if self._probe else 0.0
-        size = update_size(kl, update.objective.cfg.clip_range, move)
-        size /= _BOLDER if bears_high_noise(update.policy.settings) else 1
+        if bears_high_noise(update.policy.settings):
+            size = move / _ONE_STEP_MOVE
+        else:
+            # The logged KL is taken before each step, so it misses most of a lone epoch.
+            kl = logged_kl if update.cfg.update_epochs > 1 else update.kl_so_far(batch)
+            size = update_size(kl, update.objective.cfg.clip_range, move)
         return {"update_size": size, **({"action_move": move} if self._probe else {})}
 
 
@@ -64,13 +69,18 @@ def update_size(kl: float, clip_range: float, move_in_noise: float) -> float:
     return max(math.sqrt(2 * max(kl, 0.0)) / clip_range, move_in_noise / _MOVE)
 
 
+def highest_scale(policy: PolicySettings, clip_range: float) -> float:
+    """The most that the nominal learning rate may be multiplied by."""
+    return min(_MOST, _MOST_PER_CLIP_RANGE * clip_range) if bears_high_noise(policy) else _MOST
+
+
 @dataclass
 class LearningRateController(PlainState):
     """For `train.actor_lr=auto`. `scale` multiplies the schedule."""
 
     scale: float = _START
 
-    def observe(self, size: float, share: float) -> None:
+    def observe(self, size: float, share: float, most: float = _MOST) -> None:
         """`share` is how much of a full step the schedule and the guard had asked for.
 
         Updates grow as about the root of the learning rate, so that is the size to expect of a
@@ -81,4 +91,4 @@ class LearningRateController(PlainState):
             change = math.sqrt(share) / size if size > 0 else math.inf
             change = 0.0 if math.isnan(size) else change
             change = min(max(change, 1 / _FASTEST_CHANGE), _FASTEST_CHANGE)
-            self.scale = min(max(self.scale * change, _LEAST), _MOST)
+            self.scale = min(max(self.scale * change, _LEAST), most)

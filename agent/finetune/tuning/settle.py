@@ -18,6 +18,7 @@ Config = TypeVar("Config", bound=PPOConfig)
 USUAL_LIMIT = 1000  # steps, for a task that states none
 _EVALUATION_STEPS = 20_000
 _MOST_EPISODES = 1024
+_LOOK_AHEAD = 40  # steps of real reward in an advantage, where the task has a goal
 _VAL_FREQ, _EARLY_EVALUATIONS = 20, (5, 10)  # iterations
 _CHUNKS_PER_BATCH = 320
 # A diffusion policy's ratio is the mean over a chunk's numbers, so a short chunk moves it most.
@@ -40,9 +41,12 @@ def task_defaults(limit: int | None, chunk: int, has_goal: bool) -> TaskDefaults
     limit = limit or USUAL_LIMIT
     chunks = math.ceil(limit / chunk)
     horizon = min(max(chunks, 20), 1000 if has_goal else max(33, 50 / chunk))
+    gae_lambda = 0.9 if chunk == 1 else 0.85
+    if has_goal:  # with a shorter look ahead, the policy follows the critic's errors
+        gae_lambda = round(max(0.9, 1 - chunk / _LOOK_AHEAD), 3)
     return TaskDefaults(
         gamma=round(1 - 1 / horizon, 4),
-        gae_lambda=0.9 if has_goal or chunk == 1 else 0.85,
+        gae_lambda=gae_lambda,
         n_steps=min(max(chunks, 32), 128) if has_goal else 32,
         val_episodes=32 * min(max(_EVALUATION_STEPS // (32 * limit), 1), 4),  # whole batches
     )

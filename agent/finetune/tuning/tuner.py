@@ -10,7 +10,7 @@ from ...eval.guard import Fall, Guard
 from ...eval.pace import Pace
 from ...rollout.rollout import Rollout
 from ..config import PPOConfig
-from .learning_rate import LearningRateController
+from .learning_rate import LearningRateController, highest_scale
 from .symptoms import Symptoms
 from .trend import Trend
 from .warm_up import WarmUp
@@ -73,7 +73,8 @@ class Tuner:
     def steer(self, schedule: Schedule, size: float) -> None:
         """Set the actor's next learning rate, from the `update_size` that the last one gave."""
         share = self.caution * schedule.get_lr() / self._cfg.train.actor_lr
-        self.learning_rate.observe(size, share)
+        most = highest_scale(self._policy.settings, self._cfg.objective.clip_range)
+        self.learning_rate.observe(size, share, most)
 
     def explain_rollback(self, fall: Fall, itr: int) -> None:
         train = self._cfg.train
@@ -84,11 +85,14 @@ class Tuner:
         elif not self.calibrates and (noise := self._policy.settings.exploration_std):
             advice = f"policy.noise_std={noise:g} may be too high: lower it, or use auto."
         else:
-            advice = "If this keeps happening, raise env.n_envs, for steadier updates."
+            advice = (
+                f"If this keeps happening, raise env.n_envs from {self._cfg.env.n_envs}, or "
+                f"train.gae_lambda from {train.gae_lambda:g} towards 1."
+            )
+        lowered = f"with a learning rate of {train.actor_lr * self.lr_scale:.2g}"
         warn(
             f"At iteration {itr} the {fall.text}. Training rolled back to the best policy so far, "
-            f"and the actor's peak learning rate is now {train.actor_lr * self.lr_scale:.2g}. "
-            f"{advice}"
+            f"and goes on {'with smaller updates' if self.steers else lowered}. {advice}"
         )
 
     def damageable_parts(self) -> Parts:

@@ -76,6 +76,8 @@ class ImportPolicy(TorchJob):
         findings, score = [], None
         if error is None:
             say(f"Actions were not checked against {found.original_name}, which cannot run here.")
+        elif error == 0:
+            say(f"The imported policy gives exactly the actions of {found.original_name}.")
         else:
             say(f"The actions differ from those of {found.original_name} by {error:.1e} at most.")
             if error > proof.TOLERANCE:
@@ -145,9 +147,9 @@ def _format_of(path: Path, cfg: ImportPolicyConfig) -> str:
 
 def _describe(policy: ImportedPolicy) -> None:
     (horizon, size), settings = policy.chunk_shape, policy.settings
-    seen = ", ".join(f"{key} {[settings.cond_steps, *x]}" for key, x in policy.spaces.obs.items())
-    how = "samples" if policy.frozen.noise.size else "predicts"
+    seen = ", ".join(f"{key} {list(x)}" for key, x in policy.spaces.obs.items())
     say(
-        f"{policy.frozen.name} observes {seen}. It {how} chunks of {horizon} x {size} (steps x "
-        f"action dimensions), and executes {settings.executed} of those steps."
+        f"{policy.frozen.name} observes {seen}, with a history of {settings.cond_steps}.\n"
+        f"  Action dimensions: {size}. Actions per chunk: {horizon}, of which it executes "
+        f"{settings.executed}."
     )

@@ -88,8 +88,8 @@ def _check_numbers(
         error = fit.replay_error = replay.replay_error(states, fit.replays)
         follows = error < replay.MOST_ERROR
         say(
-            f"  replay of {len(fit.replays)} episodes: the states differ from the recorded ones "
-            f"by {error:.1%} of the distance that they moved"
+            f"  replay of {len(fit.replays)} episodes: the error is {error:.1%} of the distance "
+            "that the recorded states moved"
         )
         if error > replay.EXACT:
             causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))
@@ -101,8 +101,9 @@ def _check_numbers(
         causes = [replay.RECORDED_LATE]
     else:
         say(
-            "  no replay: the episodes' starts cannot be restored. To allow it, record episode N "
-            "after reset(seed=N), or give the simulator a set_start method (docs/tasks.md)."
+            "  no replay: the episodes' starts cannot be restored. To allow it, save the seed of "
+            "each episode's reset as `seed`, or give the simulator a set_start method "
+            "(docs/tasks.md)."
         )
     if misplaced or not follows:
         causes = causes or observations.check_scaling(states, fit.resets, misplaced)

@@ -29,6 +29,8 @@ from .pretraining import check_pretraining
 from .rehearsal import rehearse
 from .states import States, number_keys
 
+_UNCHECKED = "Without a replay, it was not checked that each observation precedes its action."
+
 
 @dataclass
 class _Look:
@@ -59,7 +61,7 @@ class InspectJob(TorchJob):
         self.result["findings"] = self.findings
         self.folder.write_result(self.result)
         unsure = not self.findings and self.result.get("replay_error", 0) is None
-        caveat = ", but without a replay the data's timing was not checked" if unsure else ""
+        caveat = f".\n{_UNCHECKED}" if unsure else ""
         say(f"\nFindings: {len(self.findings) or 'none'}{caveat}")
         for finding in self.findings:
             say(f"- {finding}")
@@ -80,7 +82,7 @@ class InspectJob(TorchJob):
         self.findings += refusals
         self.result["cleaning"] = cleaning.describe(spaces)
         for sentence in self.result["cleaning"]:
-            say(f"  in pretrain: {sentence}")
+            say(f"  when pretraining: {sentence}")
         if task:
             fit = check_fit(source, episodes, cleaning.kept, cfg.env, task, cfg.seed)
             self.findings += fit.findings

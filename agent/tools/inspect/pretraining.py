@@ -24,7 +24,8 @@ def check_pretraining(
     """
     refusals, spaces = [], None
     # A misfit has a finding of its own.
-    if not (task and episodes.spaces(task.n_choices is not None).mismatch(task)):
+    misfits = task and episodes.spaces(task.n_choices is not None).mismatch(task)
+    if not misfits and cfg.policy.kind != "imported":  # a checkpoint's kind, which is never cloned
         try:
             spaces = policy_for_data(_with_head(cfg, task), episodes, task, cleaning).spaces
         except UserError as error:

@@ -1,6 +1,6 @@
-"""Rewrites the tables of results.md, and its figures, from the runs in docs/results.
+"""Rewrites the tables of results.md, and its figures, from the runs in docs/suite and docs/results.
 
-python docs/make_results_page.py
+python -m docs.make_results_page
 """
 
 import json
@@ -17,6 +17,9 @@ import numpy as np
 import yaml
 
 import policytune
+from benchmarks.suite import summary
+from benchmarks.suite.records import FOLDER, METHODS, Record, read_records
+from benchmarks.suite.tasks import TASKS
 from policytune.agent.eval.score import mean_margin
 
 DOCS = Path(__file__).resolve().parent
@@ -74,6 +77,46 @@ def table(head: str, rows: Iterable[Iterable[str]]) -> str:
     names = head.split(" | ")
     lines = [names, ["---"] * len(names), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def by_seed(runs: list[Record]) -> str:
+    """The mean score, each seed's, and the mean CPU seconds."""
+    if not runs:
+        return "not run"
+    form = ".1%" if TASKS[runs[0].task].measure == "success" else ",.0f"
+    each = "; ".join(f"{run.score:{form}}" for run in runs)
+    text = f"{fmean(run.score for run in runs):{form}} ({each})" if runs[1:] else each
+    return f"{text} in {fmean(run.seconds for run in runs):,.0f} s"
+
+
+def suite_table() -> str:
+    records = read_records(FOLDER)
+
+    def cells(name: str, version: str) -> list[str]:
+        task = TASKS[name]
+        title = f"`{name}`: {task.about}" + (", set aside" if task.set_aside else "")
+        steps = f"{task.finetune_steps // 1000:,}; {task.residual_steps // 1000:,}"
+        found = (by_seed(summary.runs_of(records, name, x, version)) for x in METHODS)
+        return [f"`{name}`, at `{version}`" if version else title, steps, *found]
+
+    earlier = {(run.task, run.version) for run in records if run.version}
+    rows = sorted(
+        [*((name, "") for name in TASKS), *earlier], key=lambda x: ([*TASKS].index(x[0]), x)
+    )
+    head = "Task | Thousand steps: `finetune`; `residual` | `pretrain` | `finetune` | `residual`"
+    return table(head, (cells(*row) for row in rows))
+
+
+def overall_table() -> str:
+    records = read_records(FOLDER)
+    n_tasks = len(summary.complete_tasks(records))
+
+    def cell(method: str) -> str:
+        estimate = summary.interquartile_mean(summary.final_scores(records, method))
+        return "{:.2f} [{:.2f}, {:.2f}]".format(*map(float, estimate))
+
+    head = "Tasks with three seeds of every method | `pretrain` | `finetune` | `residual`"
+    return table(head, [[str(n_tasks), *map(cell, METHODS)]]) if n_tasks else ""
 
 
 def scores_table() -> str:
@@ -140,13 +183,16 @@ def versions_table() -> str:
 def page() -> str:
     """results.md, with each table that follows a `<!-- name -->` line made anew."""
     text = (DOCS / "results.md").read_text()
-    for make in (scores_table, figures_table, published_table, machines_table, versions_table):
+    recipes = scores_table, figures_table, published_table, machines_table, versions_table
+    for make in (overall_table, suite_table, *recipes):
         mark = f"<!-- {make.__name__} -->\n\n"
         text = re.sub(rf"{mark}(\|.*\n)*", mark + make(), text)
     return text
 
 
 def draw_figures() -> None:
+    if summary.complete_tasks(records := read_records(FOLDER)):
+        summary.plot(records, DOCS / "figures" / "suite.svg")
     with tempfile.TemporaryDirectory() as folder:
         policytune.run("report", [f"runs='{RUNS}'", f"logdir='{folder}/report'"])
         for name in drawn():

@@ -26,7 +26,7 @@ NOT_RUN = {
     r"^(make|source|pip|python3 -m venv|\.venv-simulators)": "set-up, which .ci/run does itself",
     r"^(ray|export|test|sbatch) |\$HEAD|submitit_slurm": "needs a cluster",
     r"state_25\.pt|runs/imported": "needs DPPO's files; test_dppo_yaml.py has stand-ins",
-    r"benchmarks[./](?!results\.py hopper$)|docs/make_": "a measurement, which has no small size",
+    r"benchmarks[./](?!results\.py hopper$)|docs[./]make_": "a measurement, with no small size",
 }
 # Why such a command cannot run here, or None.
 NEEDS = {

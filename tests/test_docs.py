@@ -12,7 +12,7 @@ def test_the_config_page_is_current():
 
 def test_the_results_page_is_current():
     page = (ROOT / "docs" / "results.md").read_text()
-    assert page == make_results_page.page(), "run: python docs/make_results_page.py"
+    assert page == make_results_page.page(), "run: python -m docs.make_results_page"
 
 
 def test_every_metric_is_explained(base):

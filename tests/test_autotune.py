@@ -260,6 +260,7 @@ def test_the_warm_up_waits_for_a_reward_and_a_critic_but_not_for_ever():
 
 def test_a_default_run_reports_its_choices_and_keeps_auto_in_its_config(skilled, capsys):
     keys = [*TINY, f"base_policy_path={skilled}", "logdir=run", "train.val_episodes=auto"]
+    keys += ["policy.ft_denoising_steps=4"]  # with one, the learning rate stops at its ceiling
     result = policytune.run("finetune", [*keys, "train.n_train_itr=30"])
     chosen, rows, said = result["auto"], metrics("run"), capsys.readouterr().out
     assert (chosen["train.gamma"], chosen["train.n_steps"]) == (0.95, 32)

@@ -99,7 +99,9 @@ class Trials:
         """Whether the first observations are those after a seeded reset and the first action."""
         for episode in self._some(_FEWEST):
             place, row = self._episodes.places[episode], self._states.firsts[episode]
-            self._env.reset(abs(self._source.numbers[place]))
+            with reading(self._source.path):
+                saved = self._source.start(place)
+            self._env.reset(saved.get("seed", abs(self._source.numbers[place])))
             self._env.step(self._episodes.actions[row][None])
             if not self._is_at(self._env, row):
                 return False

@@ -31,7 +31,7 @@ def pretrainer(*overrides):
 
 
 def test_windows_stay_inside_their_episode():
-    agent = pretrainer("policy.cond_steps=2", "policy.horizon_steps=3")
+    agent = pretrainer("policy.cond_steps=2", "policy.horizon_steps=3", "dataset.held_out=0.5")
     obs, chunks = agent.windows[torch.arange(5)]
     assert obs["state"][..., 0].tolist() == [[0, 0], [0, 1], [1, 2], [3, 3], [3, 4]]
     raw = agent.policy.to_raw(chunks, obs)[..., 0]
@@ -40,8 +40,12 @@ def test_windows_stay_inside_their_episode():
     assert split == [[0, 1, 2], [3, 4]]
 
 
+def test_none_of_a_few_episodes_is_held_out():
+    assert pretrainer().train_rows.tolist() == [0, 1, 2, 3, 4]
+
+
 def test_constant_dimensions_survive_and_no_task_is_needed():
-    result = pretrainer("train.n_epochs=3").run()
+    result = pretrainer("train.n_epochs=3", "dataset.held_out=0.5").run()
     assert result["final"] is None and np.isfinite(metrics("run")[-1]["val_loss"])
     chunk = policytune.load_policy("run").plan([[[2, 7.01]]])
     np.testing.assert_allclose(chunk[..., 1], 3, atol=1e-5)

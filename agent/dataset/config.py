@@ -27,7 +27,9 @@ class DatasetConfig:
         None, "`[height,width]`; null: the task's, or at most 128 on the short side.", low=1
     )
     cache_dir: str | None = key(None, "Where decoded images go; null: `~/.cache/policytune`.")
-    held_out: float = key(0.05, "Share of episodes kept for `val_loss`.", low=0, high=0.5)
+    held_out: float = key(
+        0.05, "Share of episodes kept for `val_loss`, rounded to whole ones.", low=0, high=0.5
+    )
     action_scaling: Literal["data", "bounds"] = key(
         "data", "Scale actions by the data's range or the action space's bounds."
     )

@@ -102,8 +102,8 @@ def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Ch
         yield Choice({"train.learning_rate": 2e-3}, "the network is small")
     batches = min(max(round(_EPOCHS * found.n_steps / size, -2), _FEWEST_BATCHES), most)
     reason = (
-        f"about {batches * size / found.n_steps:,.0f} epochs. The aim is {_EPOCHS} epochs, limited "
-        f"to between {_FEWEST_BATCHES:,} and {most:,} batches"
+        f"about {batches * min(1, size / found.n_steps):,.0f} epochs. The aim is {_EPOCHS} epochs, "
+        f"limited to between {_FEWEST_BATCHES:,} and {most:,} batches"
     )
     yield Choice({"train.n_batches": int(batches)}, reason)
 

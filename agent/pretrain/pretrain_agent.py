@@ -122,7 +122,7 @@ class PretrainAgent(TrainAgent):
     def _split(self, groups: np.ndarray | None) -> tuple[Tensor, Tensor]:
         """Whole episodes are held out: neighbouring steps are nearly the same example."""
         total, share = len(self._kept.lengths), self.cfg.dataset.held_out
-        n_held_out = min(total - 1, max(1, round(total * share))) if share else 0
+        n_held_out = min(total - 1, int(total * share + 0.5))  # none, of a few precious episodes
         chosen = self._shuffled(total)[:n_held_out]
         if groups is not None:  # a task or weighted dataset must keep something to train on
             group = torch.from_numpy(groups[self._kept.episodes]).to(self.device)

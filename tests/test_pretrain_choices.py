@@ -102,9 +102,9 @@ def test_what_is_given_stays(key, left_alone):
 
 
 @pytest.mark.parametrize(
-    ("means", "steps"), [({8: 100, 4: 110}, 8), ({8: 100, 4: 130, 2: 170, 1: 175}, 2)]
+    ("means", "steps"), [({8: 100, 4: 104}, 8), ({8: 100, 4: 110, 2: 170, 1: 175}, 2)]
 )
-def test_chunks_are_cut_only_for_a_large_gain(means, steps):
+def test_chunks_are_cut_only_for_a_gain_that_pays(means, steps):
     def play_with(n):
         flags = np.zeros(16, bool)
         returns = means[n] + np.random.default_rng(n).normal(size=16)

@@ -7,7 +7,7 @@ from ..eval.score import number_format
 
 _CLEARLY = 0.02  # a one-sided p-value
 # Half a chunk doubles the work of every later job, so it has to gain this much.
-_SUCCESS_GAIN, _RETURN_GAIN = 0.15, 0.2  # the second as a share of the return
+_SUCCESS_GAIN, _RETURN_GAIN = 0.15, 0.05  # the second as a share of the return
 
 
 def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple[int, str]:

@@ -13,6 +13,7 @@ from torch import nn
 import policytune
 from examples.mixer import Mixer
 from policytune.agent.policies.policy_file import read_policy
+from policytune.model.network.reuse import fixed_weights
 from policytune.model.network.transformer import _Block
 from policytune.model.policy.base import Picks
 
@@ -110,6 +111,24 @@ def test_the_first_ratio_is_one_and_the_loss_has_a_gradient(network, keys):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("kind", ["diffusion", "flow", "gaussian"])
+def test_work_is_reused_only_while_the_weights_are_fixed(kind):
+    policy = random_policy(kind)
+    draws = torch.Generator().manual_seed(0)
+    obs = {"state": torch.randn(64, 1, 5, generator=draws)}
+    noise, plans = policy.draw_noise(64, draws), []
+    with torch.no_grad():
+        for _ in range(2):
+            with fixed_weights():
+                first, again = policy.plan(obs, noise), policy.plan(obs, noise)
+            plans.append(policy.plan(obs, noise))
+            assert torch.equal(first, plans[-1])
+            assert torch.equal(again, plans[-1])
+            for weight in policy.parameters():
+                weight.data *= 0.9
+    assert not torch.equal(*plans)
+
+
 def test_ten_flow_steps_are_ten_euler_steps():
     policy = random_policy("flow", flow_steps=10)
     policy.network.stepper = lambda features, times: lambda x, index: -x

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ...model.actor import Actor
+from ...model.network.reuse import fixed_weights
 from ...util.console import warn
 from ...util.errors import RunError, UserError
 from ...util.seeding import derive_seed
@@ -97,6 +98,7 @@ class Evaluator:
         return played if self._cfg.success_key else played._replace(successes=None)
 
     @torch.inference_mode()
+    @fixed_weights()
     def run(
         self,
         actor: Actor,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...model.actor import Actor
 from ...model.network.encoder import Observations
+from ...model.network.reuse import fixed_weights
 from ...util.console import warn
 from ...util.errors import RunError, UserError
 from ...util.seeding import RandomState, derive_seed, generator
@@ -94,6 +95,7 @@ class Collector:
         joined = {name: join([part[name] for part in parts]) for name in self._obs}
         return as_tensors(joined, self.actor.device)
 
+    @fixed_weights()
     def collect(self, n_steps: int, watch: Stopwatch, keep_images: bool = False) -> Rollout:
         """`n_steps` transitions in each environment. `watch` is charged with the time."""
         if self._lent_out:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .mlp import PlainMLP, build_mlp
+from .reuse import reused
 from .settings import MLPSettings, NetworkSettings, schema_from
 
 Step = Callable[[Tensor, int], Tensor]  # (chunk [B, Ta, Da], index of its time) -> chunk
@@ -71,7 +72,7 @@ class Denoiser(nn.Module):
 
     def stepper(self, features: Tensor, times: Tensor) -> Step:
         """A sampling loop's step for `features` [B, F] and `times` [S], sharing their work."""
-        table = self.time(times)[:, None].expand(-1, features.shape[0], -1)
+        table = reused(self.time, times)[:, None].expand(-1, features.shape[0], -1)
         return lambda x, index: self(x, table[index], features)
 
 
@@ -89,6 +90,6 @@ class MLPDenoiser(Denoiser):
         return self.mlp(torch.cat([x.flatten(1), embedded_time, self.cond(features)], 1)).view_as(x)
 
     def stepper(self, features: Tensor, times: Tensor) -> Step:
-        table = self.time(times)[:, None].expand(-1, features.shape[0], -1).unbind()
-        mlp, cond = self.mlp.repeated(), self.cond(features)
+        table = reused(self.time, times)[:, None].expand(-1, features.shape[0], -1).unbind()
+        mlp, cond = reused(self.mlp.repeated), self.cond(features)
         return lambda x, index: mlp(torch.cat([x.flatten(1), table[index], cond], 1)).view_as(x)

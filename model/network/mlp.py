@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .linear import Linear
+from .reuse import reused
 from .settings import CriticSettings, MLPSettings
 
 Function = Callable[[Tensor], Tensor]
@@ -101,7 +102,7 @@ class ResidualMLP(MLP):
     def forward(self, x: Tensor) -> Tensor:
         # Folding costs as much as one row per output.
         folds = self._frozen or x.shape[0] > 2 * self.last.out_features
-        return self.repeated()(x) if folds else self.unfolded(x)
+        return reused(self.repeated)(x) if folds else self.unfolded(x)
 
     def freeze(self) -> None:
         """For export: fold once, for every batch size. The weights must not change afterwards."""

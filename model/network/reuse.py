@@ -1,0 +1,32 @@
+"""What depends only on a network's weights is worked out once for a rollout or an evaluation."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+Result = TypeVar("Result")
+
+_results: ContextVar[dict[Any, Any] | None] = ContextVar("results", default=None)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """No weights may change inside, and no gradients be taken."""
+    token = _results.set({})
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+def reused(function: Callable[..., Result], *constants: Tensor) -> Result:
+    """`function(*constants)`, which is called only once inside `fixed_weights`."""
+    if (results := _results.get()) is None:
+        return function(*constants)
+    key = function, *((x.data_ptr(), x.shape) for x in constants)
+    if key not in results:  # the tensors are kept too, so that no others take their addresses
+        results[key] = function(*constants), constants
+    return results[key][0]

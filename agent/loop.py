@@ -1,14 +1,12 @@
 """The loop that every training job runs: iterate, evaluate, select, log, save.
 
-A method only learns. Budgets, the choice of the returned policy, the guard, checkpoints and
-printing are here, and are the same for all.
+A method only learns. Budgets, checkpoints and printing are here, and are the same for all.
 """
 
 import math
 import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from ..util.checkpoint import read_checkpoint
@@ -19,13 +17,11 @@ from ..util.signals import StopRequest
 from ..util.state import Parts, load_parts, save_parts
 from ..util.tracker import Tracker
 from .env.make import time_limit
-from .eval.best import NO_GAIN, BestPolicy
 from .eval.budget import UsualBudget
 from .eval.comparison import Results
 from .eval.curve import plot_curve
-from .eval.guard import Fall, Guard, clear_fall
 from .eval.recent import RecentScores
-from .eval.score import Score, describe_score
+from .judged_job import JudgedJob, Metrics
 from .run.clock import Clock
 from .run.config import JobConfig
 from .run.continuation import (
@@ -35,41 +31,28 @@ from .run.continuation import (
     noting_failure,
     reopen_folder,
 )
-from .run.torch_job import TorchJob, on_its_device
+from .run.torch_job import on_its_device
 from .run.upgrade import upgrade_state
 from .run.width import NARROW
-
-Metrics = dict[str, Any]
 
 _MOST_BAD_ITERATIONS = 5
 
 
-class TrainingLoop(TorchJob):
-    """It knows a policy only through `save`, `restore` and `play`."""
-
-    cfg: Any
+class TrainingLoop(JudgedJob):
     label = "train"
     axis = "env_steps"  # what curves are drawn against
     evaluates_first = False  # whether the starting policy competes for best.pt
-    has_base = False  # a trained starting policy, which is returned unless the run does better
-    has_learned = True  # False while no update has reached the policy
-    guarded = False  # a fall in the score rolls training back, so evaluation is training time
     can_score = True
-    reports_base_first = True  # or else `finish` scores it
     usual_budget: UsualBudget | None = None  # said at the start, by a method that has measured it
     eval_steps = 0  # of the simulator, in evaluations
 
     def __init__(self, cfg: JobConfig) -> None:
         super().__init__(cfg)
-        self.itr = self.env_steps = 0
-        self.base_score: Score | None = None
-        self.last_score: Score | None = None
-        self.best_policy, self.guard = BestPolicy(self.folder.best.parent, self), Guard()
+        self.env_steps = 0
         self.tracker: Tracker | None = None
         self.resources = ExitStack()  # closed when `run` ends, however it ends
         self._clock, self._stop, self._run_id = Clock(), StopRequest(), ""
         self._bad_iterations = 0
-        self._n_endings = 0  # a run that is extended ends more than once
         self._evaluated = False  # in the last iteration
         self._first_rows: list[Metrics] = []  # the starting policy's place on the curve
         self.recent = RecentScores(self.axis)
@@ -84,22 +67,6 @@ class TrainingLoop(TorchJob):
         """Say how it went, and return result.json's content."""
         raise NotImplementedError
 
-    def save(self, path: Path, **extra: Any) -> None:
-        """Write the policy as a checkpoint, with `extra` entries."""
-        raise NotImplementedError
-
-    def restore(self, content: dict[str, Any]) -> None:
-        """Take back the weights that `save` wrote."""
-        raise NotImplementedError
-
-    def play(self, stream: str, n_episodes: int) -> Results:
-        """Today's policy on the list of episodes that `stream` names."""
-        raise NotImplementedError
-
-    def random_return(self, n_episodes: int) -> float:
-        """The zero that the guard's shares of a return count from, whatever the reward's units."""
-        raise NotImplementedError
-
     # What a method may add to
 
     def start(self) -> None:
@@ -108,33 +75,6 @@ class TrainingLoop(TorchJob):
     def calibrate(self, base: Results, seconds: float) -> bool:
         """Tune what depends on the base's results, which took `seconds`. True if anything did."""
         return False
-
-    def most_confirming_episodes(self) -> int | None:
-        """That the base and its challenger may each play, once the budget is spent."""
-        return None
-
-    def excuses_fall(self, leads: bool) -> bool:
-        """Whether a low score is no sign of damage. Asked once at each evaluation in the loop."""
-        return False
-
-    def film(self, name: str) -> None:
-        """Record today's policy as the video `name`."""
-
-    def ranked(self, results: Results) -> Results:
-        """With the returns that policies are compared by."""
-        return results
-
-    def describe(self, score: Score) -> str:
-        return describe_score(score)
-
-    def evaluated(self, score: Score) -> Metrics:
-        """What to log of a score on the selection episodes."""
-        row: Metrics = {}
-        for name in ("return", "success"):
-            if score[name] is not None:
-                columns = f"eval/{name}", f"eval/{name}_low", f"eval/{name}_high"
-                row |= dict(zip(columns, [score[name], *score[f"{name}_ci"]], strict=True))
-        return row
 
     def status(self, row: Metrics) -> str:
         """The end of the progress line, and the lines that a terminal shows below it."""
@@ -167,13 +107,6 @@ class TrainingLoop(TorchJob):
         self._n_endings, self._evaluated = state["n_endings"], state["evaluated"]
         self._first_rows = state["first_rows"]
         self.last_score, self.base_score = state["last_score"], state["base_score"]
-
-    def rollback_state(self) -> dict[str, Any]:
-        """All that bad updates can damage, besides the policy. It goes into candidate.pt."""
-        return {}
-
-    def roll_back(self, state: dict[str, Any], fall: Fall) -> None:
-        """Take back a `rollback_state`, which is empty if none was kept. The policy is restored."""
 
     # Budgets
 
@@ -293,10 +226,6 @@ class TrainingLoop(TorchJob):
             self.best_policy.begin(results)
         self._first_rows = [{self.axis: 0, **self._enter(results)}]
 
-    @property
-    def _start_name(self) -> str:
-        return "base" if self.has_base else "untrained"
-
     def _say_budget(self, episode_steps: float) -> None:
         """`episode_steps` is the starting policy's mean, which says little if it is untrained."""
         if self.usual_budget and self.cfg.env.n_envs <= NARROW:  # wider runs were not measured
@@ -335,6 +264,13 @@ class TrainingLoop(TorchJob):
         # The first that is spent, since the closing evaluation may have run out the clock too.
         spent = (name for name, share in self.budget_shares(self.itr).items() if share >= 1)
         return (self._evaluated and self.reached_target()) or next(spent, "progress()")
+
+    def _evaluate(self, may_roll_back: bool) -> Metrics:
+        began = time.perf_counter()
+        metrics = self._judge(may_roll_back)
+        seconds = time.perf_counter() - began
+        self._clock.evaluation += 0 if self.guarded else seconds
+        return metrics | {"time/evaluation": seconds}
 
     def counters(self) -> Metrics:
         return {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
@@ -377,73 +313,3 @@ class TrainingLoop(TorchJob):
         state = content["state"]
         self.load_state_dict(upgrade_state(state) if content["format_version"] == 1 else state)
         self.best_policy.reopen()
-
-    # Evaluation and selection
-
-    def score(self, stream: str, n_episodes: int) -> Score:
-        return self.play(stream, n_episodes).score
-
-    def _evaluate(self, may_roll_back: bool) -> Metrics:
-        """`may_roll_back` is false if only the run's end brought this evaluation on."""
-        began = time.perf_counter()
-        results = self.play("selection", self.cfg.train.val_episodes)
-        metrics = self._enter(results)
-        leads = self.best_policy.selection.leader_itr == self.itr
-        excused = may_roll_back and self.excuses_fall(leads)
-        if self.guarded:
-            if may_roll_back:
-                self._consult_guard(results, excused)
-            metrics["rollbacks"] = self.guard.rollbacks
-        seconds = time.perf_counter() - began
-        self._clock.evaluation += 0 if self.guarded else seconds
-        return metrics | {"time/evaluation": seconds}
-
-    def _enter(self, results: Results) -> Metrics:
-        """Let today's policy compete for best.pt, with its results on the selection episodes."""
-        self.last_score = results.score
-        itr = self.itr if self.has_learned else 0  # until then, it is the starting policy
-        self.best_policy.enter(results, itr, self.rollback_state if self.guarded else dict)
-        return self.evaluated(results.score)
-
-    def _consult_guard(self, results: Results, excused: bool) -> None:
-        leader = self.best_policy.selection.leader
-        assert leader is not None
-        fall = clear_fall(leader, results, lambda: self.random_return(len(results.returns)))
-        if fall and excused:
-            return
-        if self.guard.calls_for_rollback(fall) and fall:
-            content = read_checkpoint(self.best_policy.candidate)
-            self.restore(content)
-            self.roll_back(content["rollback"], fall)
-
-    def _restart_selection(self) -> None:
-        """For a run that has lost its best.pt, or is of version 1, which kept no episodes."""
-        if self.has_base and self.reports_base_first:
-            with self.best_policy.holding(self.best_policy.base):
-                self.base_score = self.score("report", self.cfg.n_episodes)
-        self.best_policy.restart(self.itr, self.cfg.train.val_episodes, self.has_base)
-
-    def choose_best(self) -> bool | None:
-        """Settle best.pt, once the budget is spent. Returns whether it beats the base, if any."""
-        if not self.has_base:
-            return None
-        if not self.has_learned:
-            say(NO_GAIN)
-            return False
-        n_episodes, n_endings = self.cfg.train.val_episodes, max(1, self._n_endings)
-        most = self.most_confirming_episodes()
-        return self.best_policy.choose_against_base(self.itr, n_episodes, n_endings, most)
-
-    def final_score(self, n_episodes: int | None = None) -> Score:
-        """best.pt's score, on episodes that did not choose it."""
-        with self.best_policy.holding(self.folder.best):
-            self.film("after")
-            return self.score("report", n_episodes or self.cfg.n_episodes)
-
-    def outcome_against_base(self, final: Score) -> dict[str, Any]:
-        """Say both scores, and return result.json's entries for them."""
-        assert self.base_score is not None
-        say("Scores on the test episodes, which were not used to choose the checkpoint:")
-        say(f"{self._start_name + ':':6} {self.describe(self.base_score)}")
-        say(f"final: {self.describe(final)}")
-        return {"base": self.base_score, "final": final, **self.counters()}

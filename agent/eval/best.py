@@ -75,6 +75,14 @@ class BestPolicy:
         yield
         self._agent.restore(read_checkpoint(self.last))
 
+    @contextmanager
+    def changing_best(self) -> Iterator[None]:
+        """Lend the agent best.pt's weights, and save there what it makes of them."""
+        notes = read_checkpoint(self.best)
+        with self.holding(self.best):
+            yield
+            self._agent.save(self.best, score=notes.get("score"), from_itr=notes.get("from_itr"))
+
     def restart(self, itr: int, n_episodes: int, has_base: bool) -> None:
         """Begin the selection again, among the base and best.pt, or else last.pt."""
         agent, earlier = (

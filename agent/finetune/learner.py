@@ -37,7 +37,7 @@ from .idle_keys import warn_of_idle_keys
 from .objective import Objective
 from .starting_policy import starting_policy, with_tuned_steps
 from .tuning.learning_rate import UpdateGauge
-from .tuning.settle import bears_high_noise, is_early_evaluation, noise_levels, settle
+from .tuning.settle import EARLY_EVALUATIONS, bears_high_noise, noise_levels, settle
 from .tuning.tuner import Tuner
 from .tuning.warm_up import WarmUp
 
@@ -226,11 +226,16 @@ class PPOLearner(TrainAgent):
 
     # Evaluation
 
+    @property
+    def _is_early(self) -> bool:
+        """Whether this iteration has an extra evaluation, so that a user soon sees progress."""
+        return "val_freq" in self.tuner.auto and self.itr in EARLY_EVALUATIONS
+
     def play(self, stream: str, n_episodes: int, actor: Actor | None = None) -> Results:
-        before, pace = self.eval_steps, self.tuner.pace
+        before = self.eval_steps
         results = super().play(stream, n_episodes, actor)
-        if stream == "selection" and actor is None and not is_early_evaluation(self.itr):
-            pace.evaluation_steps, pace.evaluated_at = self.eval_steps - before, self.env_steps
+        if stream == "selection" and actor is None and not self._is_early:
+            self.tuner.pace.note_evaluation(self.eval_steps - before, self.env_steps)
         return results
 
     def is_due(self) -> tuple[bool, bool]:
@@ -239,14 +244,13 @@ class PPOLearner(TrainAgent):
             return evaluates, saves
         evaluates &= self.tuner.pace.has_earned_evaluation(self.env_steps, _BETWEEN_EVALUATIONS)
         # With one instance, an evaluation would cut short the first episodes.
-        early = is_early_evaluation(self.itr) and not has_one_instance(self.cfg.env)
+        early = self._is_early and not has_one_instance(self.cfg.env)
         early &= self._clock.base <= _EARLY_SHARE * (self.cfg.train.max_seconds or np.inf)
         return evaluates or early, saves
 
     def excuses_fall(self, leads: bool) -> bool:
         # At an early evaluation, training has had no time to show a gain of its own.
-        early = "val_freq" in self.tuner.auto and is_early_evaluation(self.itr)
-        excused = self._noise_falls and (early or self.tuner.trend.outgrows_leader)
+        excused = self._noise_falls and (self._is_early or self.tuner.trend.outgrows_leader)
         self.tuner.trend.close_window(leads)
         return excused
 

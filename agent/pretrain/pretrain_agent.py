@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from ...model.spaces import Spaces
-from ...util.checkpoint import read_checkpoint
 from ...util.console import say, warn
 from ...util.errors import RunError, UserError
 from ...util.optimizer import AdamW, Moments, step_if_finite
@@ -200,7 +199,7 @@ class PretrainAgent(TrainAgent):
         return super().choose_best()
 
     def _choose_act_steps(self) -> None:
-        policy, best = self.policy, self.folder.best
+        policy = self.policy
         if "policy.act_steps" not in self.cfg.left_open or policy.settings.horizon_steps == 1:
             return
 
@@ -208,11 +207,9 @@ class PretrainAgent(TrainAgent):
             policy.change_settings(act_steps=steps)
             return self.play("replanning", self.cfg.train.val_episodes)
 
-        with self.best_policy.holding(best):
+        with self.best_policy.changing_best():
             steps, scores = choose_act_steps(policy.settings.horizon_steps, play_with)
             policy.change_settings(act_steps=steps if steps < policy.chunk_shape[0] else None)
-            notes = read_checkpoint(best)
-            self.save(best, score=notes.get("score"), from_itr=notes.get("from_itr"))
         say(f"auto: policy.act_steps={steps}: {scores}.")
 
     def run_iteration(self) -> Metrics:

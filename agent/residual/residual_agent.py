@@ -225,11 +225,11 @@ class TrainResidualAgent(TrainAgent):
         else:
             results = super().play(stream, n_episodes, actor)
         if stream == "selection" and actor is None:
-            self._tuning.evaluation_steps = self.env_steps + self.eval_steps - before
-            self._tuning.evaluated_at = self.env_steps
+            steps = self.env_steps + self.eval_steps - before
             if self._batched:  # it held up every copy, for as long as an episode can be
-                whole = self.cfg.env.n_envs * (self._allowance.limit or self._allowance.longest)
-                self._tuning.evaluation_steps = max(self._tuning.evaluation_steps, whole)
+                longest = self._allowance.limit or self._allowance.longest
+                steps = max(steps, self.cfg.env.n_envs * longest)
+            self._tuning.note_evaluation(steps, self.env_steps)
         if self._batched:
             self.buffer.close_streams(range(self.cfg.env.n_envs))
         return results

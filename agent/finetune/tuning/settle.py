@@ -19,7 +19,7 @@ USUAL_LIMIT = 1000  # steps, for a task that states none
 _EVALUATION_STEPS = 20_000
 _MOST_EPISODES = 1024
 _LOOK_AHEAD = 40  # steps of real reward in an advantage, where the task has a goal
-_VAL_FREQ, _EARLY_EVALUATIONS = 20, (5, 10)  # iterations
+_VAL_FREQ, EARLY_EVALUATIONS = 20, (5, 10)  # iterations
 _CHUNKS_PER_BATCH = 320
 # A diffusion policy's ratio is the mean over a chunk's numbers, so a short chunk moves it most.
 _CHUNK_CLIP_RANGE, _LEAST_CLIP_RANGE = 0.24, 0.02
@@ -65,11 +65,6 @@ def _for_copies(usual: TaskDefaults, cfg: PPOConfig) -> dict[str, Any]:
         val_freq = max(val_freq, math.ceil(limit / (n_steps * cfg.policy.executed)))
         val_episodes = max(val_episodes, min(n_envs, _MOST_EPISODES))
     return {"n_steps": n_steps, "val_freq": val_freq, "val_episodes": val_episodes}
-
-
-def is_early_evaluation(itr: int) -> bool:
-    """With `train.val_freq=auto`, so that a user soon sees progress."""
-    return itr in _EARLY_EVALUATIONS
 
 
 def tuned_steps(policy: DiffusionSettings) -> int | None:

@@ -26,6 +26,7 @@ COMMAND = [sys.executable, str(ROOT / "script" / "run.py")]
 SHIPPED_DATA = CONFIG_FOLDER / "data" / "hopper.npz"
 BRIEF_EVALUATION = ["n_episodes=2", "train.val_episodes=2"]
 TARGET = 2400
+METHODS = ["finetune", "residual"]
 
 
 @dataclass
@@ -72,23 +73,22 @@ def iteration(scratch: Path, args: argparse.Namespace) -> None:
 
 
 def score(scratch: Path, args: argparse.Namespace) -> None:
-    keys = [f"base_policy_path='{args.policy}'", "_target_=benchmarks.time_to_score.UntilConfirmed"]
-    keys += [
-        f"train.target_return={TARGET}",
-        f"train.max_seconds={30 * args.limit}",
-        "n_episodes=2",
-        *args.keys,
-    ]
-    times = []
-    print(f"Benchmark 2: training time to a confirmed return of {TARGET}")
-    for seed in range(args.seeds):
-        run = run_job(scratch, "finetune", *keys, f"seed={seed}")
-        seconds, confirmed = run.result["train_seconds"], run.result["confirmed"]
-        times.append(seconds if confirmed else math.inf)
-        outcome = f"return {confirmed:.0f}" if confirmed else "not reached"
-        print(f"  seed {seed}: {seconds:.1f} s, {run.result['env_steps']:,} steps, {outcome}")
-    median = statistics.median(times)
-    print(f"  median {median:.1f} s, {median / args.limit:.2f} limits; an iteration: {split(run)}")
+    keys = [f"base_policy_path='{args.policy}'", "n_episodes=2", f"train.target_return={TARGET}"]
+    keys += [f"train.max_seconds={30 * args.limit}", *args.keys]
+    for job in args.methods:
+        agent, times = f"_target_=benchmarks.time_to_score.{job.title()}", []
+        print(f"Benchmark 2: {job}'s training time to a confirmed return of {TARGET}")
+        for seed in range(args.seeds):
+            run = run_job(scratch, job, agent, *keys, f"seed={seed}")
+            confirmed, confirming = run.result["confirmed"], run.result["confirming"]
+            seconds, steps = run.result["train_seconds"] - confirming, run.result["env_steps"]
+            times.append(seconds if confirmed else math.inf)
+            outcome = f"return {confirmed:.0f}" if confirmed else "not reached"
+            print(f"  seed {seed}: {seconds:.1f} s, {steps:,} steps, {outcome}", end=", ")
+            print(f"and another {confirming:.1f} s to confirm")
+        median = statistics.median(times)
+        print(f"  median {median:.1f} s, {median / args.limit:.2f} limits")
+        print(f"  an iteration: {split(run)}")
 
 
 def scaling(scratch: Path, args: argparse.Namespace) -> None:
@@ -136,6 +136,7 @@ def main() -> None:
     parser.add_argument("--policy", type=Path, help="a Hopper diffusion policy; else pretrain one")
     parser.add_argument("--dataset", type=Path, default=SHIPPED_DATA, help="Hopper demonstrations")
     parser.add_argument("--seeds", type=int, default=5, help="runs of benchmark 2")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="likewise")
     parser.add_argument("--keys", nargs="+", default=[], help="overrides for benchmark 2")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()

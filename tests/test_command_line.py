@@ -99,7 +99,7 @@ def test_help_and_cfg(job, capsys):
         assert yaml.safe_load(capsys.readouterr().out)["job"] == job
 
 
-@pytest.mark.parametrize("argument", ["--help", "train.gama=1", "policy.act_steps=9"])
+@pytest.mark.parametrize("argument", ["--help", "train.gama=1", "policy.ddim_steps=99"])
 def test_help_and_config_errors_import_nothing_heavy(argument):
     command = [sys.executable, "-X", "importtime", ROOT / "script" / "run.py", argument]
     log = subprocess.run(command, capture_output=True, text=True, check=False).stderr

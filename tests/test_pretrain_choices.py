@@ -14,6 +14,7 @@ from policytune.agent.pretrain.choices import choose
 from policytune.agent.pretrain.replanning import choose_act_steps
 from policytune.agent.pretrain.survey import Survey, survey
 from policytune.model.spaces import Spaces
+from policytune.util.errors import UserError
 
 from .helpers import OBSTACLE
 
@@ -74,7 +75,7 @@ def test_each_kind_of_data_gets_its_settings():
         "policy.predict": "noise",
         "policy.denoising_steps": 20,
         "network.depth": 5,
-        "train.n_batches": 30_000,
+        "train.n_batches": 40_000,
     }
     wide = chosen(Survey(256, [], 0.6, 0.0), action_dim=40)
     assert (wide["policy.predict"], wide["network.width"], wide["train.n_batches"]) == (
@@ -99,6 +100,15 @@ def test_each_kind_of_data_gets_its_settings():
 def test_what_is_given_stays(key, left_alone):
     found = Survey(2560, [], 0.01, 0.1)
     assert chosen(found).keys() - chosen(found, key).keys() == left_alone
+
+
+@pytest.mark.parametrize("job", ["pretrain", "quickstart"])
+@pytest.mark.parametrize(("steps", "horizon"), [(3, 4), (6, 8), (12, 12)])
+def test_a_chunk_holds_the_actions_that_are_to_be_executed(job, steps, horizon):
+    keys = ["task=hopper", "dataset.path=.", f"policy.act_steps={steps}"]
+    assert policytune.load_config(job, keys).policy.horizon_steps == horizon
+    with pytest.raises(UserError, match="is above"):
+        policytune.load_config(job, [*keys, "policy.horizon_steps=2"])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ...model.network.settings import MLPSettings, NetworkSettings
 from ...model.policy.settings import DiffusionSettings
 from ...model.spaces import Spaces
+from ..run.open_keys import LONG_CHUNK
 from .config import PretrainConfig
 from .survey import Survey, has_relative_actions
 
@@ -14,7 +15,7 @@ from .survey import Survey, has_relative_actions
 _VARIED, _AMBIGUOUS = 0.05, 0.35
 _SWINGING = 1.25  # a roughness that independent actions do not reach
 _WIDE_CHUNK, _VERY_WIDE_CHUNK = 32, 128  # numbers
-_EPOCHS, _FEWEST_BATCHES = 300, 2000
+_EPOCHS, _EPOCHS_IF_AMBIGUOUS, _FEWEST_BATCHES = 300, 400, 2000
 _MOST_BATCHES, _MOST_BATCHES_IF_VARIED, _MOST_BATCHES_OF_IMAGES = 6000, 40_000, 8000
 
 
@@ -50,7 +51,7 @@ def _chunk(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choic
         yield Choice({"dataset.relative_actions": found.targets}, reason)
     if found.targets or given:
         reason = "position targets call for a long chunk, and two observations show the speed"
-        yield Choice({"policy.horizon_steps": 8, "policy.cond_steps": 2}, reason)
+        yield Choice({"policy.horizon_steps": LONG_CHUNK, "policy.cond_steps": 2}, reason)
     elif found.roughness > _SWINGING:
         reason = "the actions swing from each step to the next, as they do to keep a balance"
         yield Choice({"policy.horizon_steps": cfg.policy.act_steps or 1}, reason)
@@ -100,9 +101,10 @@ def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Ch
         yield Choice({"train.batch_size": size}, "images are costly")
     elif _is_small(cfg.network) and not cfg.train.lr_scheduler:
         yield Choice({"train.learning_rate": 2e-3}, "the network is small")
-    batches = min(max(round(_EPOCHS * found.n_steps / size, -2), _FEWEST_BATCHES), most)
+    epochs = _EPOCHS_IF_AMBIGUOUS if (found.unexplained or 0) >= _AMBIGUOUS else _EPOCHS
+    batches = min(max(round(epochs * found.n_steps / size, -2), _FEWEST_BATCHES), most)
     reason = (
-        f"about {batches * min(1, size / found.n_steps):,.0f} epochs. The aim is {_EPOCHS} epochs, "
+        f"about {batches * min(1, size / found.n_steps):,.0f} epochs. The aim is {epochs} epochs, "
         f"limited to between {_FEWEST_BATCHES:,} and {most:,} batches"
     )
     yield Choice({"train.n_batches": int(batches)}, reason)

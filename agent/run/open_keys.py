@@ -4,13 +4,24 @@ Those that have a usual value are written in our configs as `${by_data:X}`. A pl
 each of them out unless it was given, and lists those that it leaves out under `left_open`.
 """
 
+from ...model.policy.settings import PolicySettings
 from ...util.schema import Raw
 
+LONG_CHUNK = 8
 MARKED = ("learning_rate", "batch_size")  # in the section of pretraining's own keys
 _OF_THE_POLICY = {
     "policy": ("cond_steps", "horizon_steps", "act_steps", "predict", "denoising_steps"),
     "network": ("width", "depth"),
 }
+
+
+def with_room_to_execute(raw: Raw) -> Raw:
+    """A chunk of no given length is a long one, if the usual one would not hold `act_steps`."""
+    policy = raw["policy"]
+    steps = policy.get("act_steps") if isinstance(policy, dict) else None
+    if not isinstance(steps, int) or steps <= PolicySettings.horizon_steps:
+        return raw
+    return {**raw, "policy": {"horizon_steps": max(steps, LONG_CHUNK), **policy}}
 
 
 def leave_open(raw: Raw, section: str, stored: Raw | None) -> Raw:

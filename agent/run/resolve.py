@@ -10,7 +10,7 @@ from ..dataset.paths import check_exist
 from .config import DataConfig, JobConfig, JobSpec
 from .folder import check_unused
 from .inherit import ARCHITECTURE_SECTIONS, Recompose, inherit, inherit_again, inherit_each
-from .open_keys import leave_open
+from .open_keys import leave_open, with_room_to_execute
 from .resume import refuse_what_cannot_change, run_to_resume, stored_config, with_typed_keys
 from .task import complete_task, names_task, refuse_function
 from .upgrade import keep_data_as_it_was, keep_numbers_for_auto
@@ -45,6 +45,8 @@ def _complete(
 ) -> JobConfig:
     """`stored` is the config of a run that continues. Once it has `saved`, it needs no base."""
     source = raw.get(spec.inherits or "")
+    if spec.schema.pretraining_section and source is None:
+        raw = with_room_to_execute(raw)
     has_kind = not isinstance(raw.get("policy"), dict) or "kind" in raw["policy"]
     chooses_head = spec.head_from_task and source is None and not has_kind
     # Everything that can be judged without torch or a simulator goes first.

@@ -58,9 +58,9 @@ TASKS = {
     "two_cameras": Task(
         "images, scripted data", _CAMERAS, 100_000, 20_000, dataset="runs/demos/{name}"
     ),
-    "reacher": Task("dense", _gym("Reacher-v5"), 200_000, 40_000, (-43, -4), set_aside=True),
-    "ant": Task("dense", _gym("Ant-v5"), 400_000, 60_000, (-326, 3880), set_aside=True),
+    "reacher": Task("dense", _gym("Reacher-v5"), 150_000, 30_000, (-43, -4), set_aside=True),
+    "ant": Task("dense", _gym("Ant-v5"), 300_000, 60_000, (-326, 3880), set_aside=True),
     "window_open": Task(
-        "sparse, scripted data", _metaworld("window-open-v3"), 150_000, 30_000, set_aside=True
+        "sparse, scripted data", _metaworld("window-open-v3"), 100_000, 20_000, set_aside=True
     ),
 }

@@ -19,7 +19,7 @@ def with_room_to_execute(raw: Raw) -> Raw:
     """A chunk of no given length is a long one, if the usual one would not hold `act_steps`."""
     policy = raw["policy"]
     steps = policy.get("act_steps") if isinstance(policy, dict) else None
-    if not isinstance(steps, int) or steps <= PolicySettings.horizon_steps:
+    if not isinstance(steps, int) or steps <= PolicySettings().horizon_steps:
         return raw
     return {**raw, "policy": {"horizon_steps": max(steps, LONG_CHUNK), **policy}}
 

@@ -1,4 +1,4 @@
-"""A row of docs/results.md, from demonstrations to the final score.
+"""A row of docs/recipes.md, from demonstrations to the final score.
 
 python benchmarks/results.py hopper
 python benchmarks/results.py door DATASET

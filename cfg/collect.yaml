@@ -10,6 +10,6 @@ hydra:
     header: |2
         checkpoint=PATH                      a run folder or checkpoint (required)
         n_episodes=N                         100 unless given
-        task=NAME                            if not the one it was trained for
+        task=NAME                            the task to run (default: the checkpoint's)
 
       Example: policytune collect checkpoint=runs/teacher logdir=runs/demos

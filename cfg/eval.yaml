@@ -14,6 +14,6 @@ hydra:
         seeds=[3,5,8]                        or one episode for each of these reset seeds
         reset_options=FILE.jsonl             or one for each line, given to reset(options=)
         n_videos=N                           film the first N of them
-        task=NAME                            if not the one it was trained for
+        task=NAME                            the task to run (default: the checkpoint's)
 
       Example: policytune eval checkpoint=runs/base n_episodes=200

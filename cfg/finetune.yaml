@@ -13,8 +13,8 @@ hydra:
   help:
     header: |2
         base_policy_path=PATH                a run folder or checkpoint (required)
-        task=NAME                            if not the one it was pretrained for
-        train.max_seconds=S                  or train.n_train_itr, train.max_env_steps,
+        task=NAME                            the task to run (default: the checkpoint's)
+        train.max_seconds=S                  when to stop; or train.max_env_steps, train.n_train_itr,
                                              train.target_return, train.target_success
         train.actor_lr=X  policy.noise_std=X  env.n_envs=N  objective=clip|kl|clip_kl
 

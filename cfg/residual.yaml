@@ -12,8 +12,8 @@ hydra:
   help:
     header: |2
         base_policy_path=PATH                a run folder or checkpoint (required)
-        task=NAME                            if not the one it was pretrained for
-        train.max_env_steps=N                100,000 unless given; or train.max_seconds
+        task=NAME                            the task to run (default: the checkpoint's)
+        train.max_env_steps=N                when to stop (default: 100,000); or train.max_seconds
         env.n_envs=1                         one instance of the task, as for a robot
         dataset.path=PATH                    demonstrations with rewards, to learn from too
         residual.bound=X                     the largest correction; calibrated unless given

@@ -1,4 +1,4 @@
-"""Rewrites the tables of results.md, and its figures, from the runs in docs/suite and docs/results.
+"""Rewrites the tables and figures of results.md and recipes.md, from docs/suite and docs/results.
 
 python -m docs.make_results_page
 """
@@ -18,7 +18,7 @@ import yaml
 
 import policytune
 from benchmarks.suite import summary
-from benchmarks.suite.records import FOLDER, METHODS, Record, read_records
+from benchmarks.suite.records import CLONE, FOLDER, METHODS, Record, read_records
 from benchmarks.suite.tasks import TASKS
 from policytune.agent.eval.score import mean_margin
 
@@ -83,7 +83,8 @@ def by_seed(runs: list[Record]) -> str:
     """The mean score, each seed's, and the mean CPU seconds."""
     if not runs:
         return "not run"
-    form = ".1%" if TASKS[runs[0].task].measure == "success" else ",.0f"
+    small = max(abs(run.score) for run in runs) < 100
+    form = ".1%" if TASKS[runs[0].task].measure == "success" else ",.1f" if small else ",.0f"
     each = "; ".join(f"{run.score:{form}}" for run in runs)
     text = f"{fmean(run.score for run in runs):{form}} ({each})" if runs[1:] else each
     return f"{text} in {fmean(run.seconds for run in runs):,.0f} s"
@@ -96,7 +97,9 @@ def suite_table() -> str:
         task = TASKS[name]
         title = f"`{name}`: {task.about}" + (", set aside" if task.set_aside else "")
         steps = f"{task.finetune_steps // 1000:,}; {task.residual_steps // 1000:,}"
-        found = (by_seed(summary.runs_of(records, name, x, version)) for x in METHODS)
+        found = [by_seed(summary.runs_of(records, name, x, version)) for x in METHODS]
+        if version:  # which had no such job
+            steps, found[-1] = steps.partition(";")[0], ""
         return [f"`{name}`, at `{version}`" if version else title, steps, *found]
 
     earlier = {(run.task, run.version) for run in records if run.version}
@@ -108,15 +111,41 @@ def suite_table() -> str:
 
 
 def overall_table() -> str:
-    records = read_records(FOLDER)
-    n_tasks = len(summary.complete_tasks(records))
-
-    def cell(method: str) -> str:
-        estimate = summary.interquartile_mean(summary.final_scores(records, method))
+    def cell(pool: summary.Pool, method: str) -> str:
+        if method not in pool.methods:
+            return ""
+        estimate = summary.interquartile_mean(pool.final_scores(method))
         return "{:.2f} [{:.2f}, {:.2f}]".format(*map(float, estimate))
 
-    head = "Tasks with three seeds of every method | `pretrain` | `finetune` | `residual`"
-    return table(head, [[str(n_tasks), *map(cell, METHODS)]]) if n_tasks else ""
+    pools = summary.pools(read_records(FOLDER))
+    rows = ([str(len(pool.tasks)), *(cell(pool, x) for x in METHODS)] for pool in pools)
+    return table("Tasks | `pretrain` | `finetune` | `residual`", rows)
+
+
+def mean_score(task: str, method: str) -> float:
+    return fmean(run.score for run in summary.runs_of(read_records(FOLDER), task, method))
+
+
+def data_return(task: str) -> float:
+    return summary.runs_of(read_records(FOLDER), task, CLONE)[0].notes["data_return"]
+
+
+def against_recipes_table() -> str:
+    def cells(task: str) -> list[str]:
+        cloned = ""
+        if task in PUBLISHED:
+            cloned = (
+                f"{mean_score(task, CLONE) / data_return(task):.0%} of {data_return(task):,.0f}"
+            )
+        recipe = scores(task, "final").mean()
+        runs = summary.runs_of(read_records(FOLDER), task, "finetune")
+        passed = (next((x[0] for x in run.curve if x[2] >= 0.95 * recipe), None) for run in runs)
+        steps = "; ".join(f"{x / 1e6:.2f}" if x else "never" for x in passed)
+        return [f"`{task}`", cloned, f"{mean_score(task, 'finetune') / recipe:.1%}", steps]
+
+    head = "Task | `pretrain`, against the demonstrations | `finetune`, against the recipe"
+    head += " | Million steps to 95% of the recipe, by seed"
+    return table(head, map(cells, (*PUBLISHED, "door", "pick_place")))
 
 
 def scores_table() -> str:
@@ -148,12 +177,10 @@ def figures_table() -> str:
 def published_table() -> str:
     def cells(row: str) -> list[str]:
         base, dppo, reinflow = PUBLISHED[row]
-        ours = " → ".join(f"{scores(row, when).mean():,.0f}" for when in ("base", "final"))
-        data = f"{seeds(row)[0]['data_return']:,.0f}"
-        return [ROWS[row].title, f"{base:,} → {dppo:,}", f"{reinflow:,}", ours, data]
+        ours = " → ".join(f"{mean_score(row, method):,.0f}" for method in (CLONE, "finetune"))
+        return [ROWS[row].title, f"{base:,} → {dppo:,}", f"{reinflow:,}", ours]
 
-    head = "Task | DPPO | ReinFlow, final | policytune | Our demonstrations"
-    return table(head, map(cells, PUBLISHED))
+    return table("Task | DPPO | ReinFlow, final | policytune's defaults", map(cells, PUBLISHED))
 
 
 def machines_table() -> str:
@@ -180,19 +207,23 @@ def versions_table() -> str:
     return table("Rows | Versions", lines)
 
 
-def page() -> str:
-    """results.md, with each table that follows a `<!-- name -->` line made anew."""
-    text = (DOCS / "results.md").read_text()
-    recipes = scores_table, figures_table, published_table, machines_table, versions_table
-    for make in (overall_table, suite_table, *recipes):
+PAGES = {
+    "results.md": (overall_table, suite_table, against_recipes_table, published_table),
+    "recipes.md": (scores_table, figures_table, machines_table, versions_table),
+}
+
+
+def page(name: str) -> str:
+    """With each table that follows a `<!-- name -->` line made anew."""
+    text = (DOCS / name).read_text()
+    for make in PAGES[name]:
         mark = f"<!-- {make.__name__} -->\n\n"
         text = re.sub(rf"{mark}(\|.*\n)*", mark + make(), text)
     return text
 
 
 def draw_figures() -> None:
-    if summary.complete_tasks(records := read_records(FOLDER)):
-        summary.plot(records, DOCS / "figures" / "suite.svg")
+    summary.plot(read_records(FOLDER), DOCS / "figures" / "suite.svg")
     with tempfile.TemporaryDirectory() as folder:
         policytune.run("report", [f"runs='{RUNS}'", f"logdir='{folder}/report'"])
         for name in drawn():
@@ -203,5 +234,6 @@ def draw_figures() -> None:
 
 
 if __name__ == "__main__":
-    (DOCS / "results.md").write_text(page())
+    for name in PAGES:
+        (DOCS / name).write_text(page(name))
     draw_figures()

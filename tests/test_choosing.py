@@ -1,6 +1,7 @@
 """Which policy a run returns: paired tests, the ranking, the confirmation and the budget."""
 
 import csv
+import re
 import shutil
 import time
 
@@ -304,7 +305,7 @@ def test_a_policy_that_only_warmed_up_does_not_stand_in_for_the_last(aim, capsys
     keys = [*TUNE, aim, *task("Aim", 4, success=False, exact=True), "train.val_freq=2"]
     keys += ["train.n_critic_warmup_itr=2", "train.n_train_itr=3"]
     assert run_with("finetune", keys, itr3=ruin)["improved"] is False
-    assert "Iteration 3 was compared with it. Difference: return -" in capsys.readouterr().out
+    assert re.search("Iteration 3 was compared with it.*: return -", capsys.readouterr().out)
 
 
 def test_a_simulators_error_on_resuming_is_not_blamed_on_the_checkpoint(aim, monkeypatch):

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from docs import make_config_page, make_results_page
 
 from .helpers import ROOT, finetuner, metrics
@@ -10,9 +12,10 @@ def test_the_config_page_is_current():
     assert page == make_config_page.page(), "run: python docs/make_config_page.py"
 
 
-def test_the_results_page_is_current():
-    page = (ROOT / "docs" / "results.md").read_text()
-    assert page == make_results_page.page(), "run: python -m docs.make_results_page"
+@pytest.mark.parametrize("name", make_results_page.PAGES)
+def test_a_page_of_results_is_current(name):
+    page = (ROOT / "docs" / name).read_text()
+    assert page == make_results_page.page(name), "run: python -m docs.make_results_page"
 
 
 def test_every_metric_is_explained(base):

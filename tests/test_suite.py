@@ -9,7 +9,7 @@ import pytest
 import policytune
 from benchmarks.suite import run as running
 from benchmarks.suite.records import Record, read_records
-from benchmarks.suite.summary import complete_tasks, interquartile_mean, score_at
+from benchmarks.suite.summary import interquartile_mean, pools, score_at
 from benchmarks.suite.tasks import TASKS
 
 from .helpers import OBSTACLE
@@ -41,7 +41,9 @@ def test_methods_are_compared_only_on_tasks_that_all_have_run():
     records = [
         record(task, m, seed) for task in ("door", "ant") for m in methods for seed in (0, 1, 2)
     ]
-    assert complete_tasks(records[:-1]) == ["door"]
+    assert [pool[:2] for pool in pools(records)] == [(["door", "ant"], methods)]
+    partly = [(["door", "ant"], methods[:2]), (["door"], methods)]
+    assert [pool[:2] for pool in pools(records[:-1])] == partly
 
 
 @pytest.mark.parametrize("name", ["door", "pick_place"])

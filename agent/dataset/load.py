@@ -20,7 +20,7 @@ from .names import action_names
 from .source import REWARD_NAMES, Column, Source, Span, check_size, row_blocks
 from .tasks import TASK_KEY, distinct_tasks, task_observation
 
-NOT_IN_TASK = "is not in the task"
+NOT_IN_TASK = "the environment does not give"
 DEPTH_MAP = "is a depth map"
 
 _ACTION_LIKE = re.compile(r"(^|[/._])(actions?|acts?)($|[/._])", re.IGNORECASE)

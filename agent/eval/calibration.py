@@ -11,6 +11,7 @@ LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _LITTLE = 0.02  # the most noise that is taken without evidence that the base bears it
 _BOLD, _CLEARLY = 0.1, 0.05  # the same for a bold search, and the p-value that refuses a level
 SHARE_KEPT = 0.6
+NOISE_KEY = "policy.noise_std"
 # Counts of successes. Up to the first they show nothing, and from the second they are enough.
 _RARE, _ENOUGH = 3, 8
 
@@ -83,30 +84,33 @@ class Calibrator:
             return True
         return bool(-returns.mean <= allowed * abs(score["return"] - self._random_return()))
 
-    def explain(self, calibration: Calibration, setting: str = "policy.noise_std=") -> None:
-        """`setting` is what stands before the chosen noise."""
+    def explain(self, calibration: Calibration, key: str = NOISE_KEY) -> None:
+        """`key` is the setting that the chosen noise decides."""
         chosen, tried, finished = calibration
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
         if not finished:
-            reason = "a cautious level, since the budget is too small to try others"
+            reason = "This is a cautious level, since the budget is too small to try others."
         elif self.rarely_succeeds() and self._bold:
-            reason = "the highest that does not clearly hurt the base policy, which rarely succeeds"
+            reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():
-            reason = "kept low, since the base policy rarely succeeds"
+            reason = "It is kept low, since the base policy rarely succeeds."
         else:
             reason = (
-                f"the highest tried at which the base keeps {self._kept:.0%} of its {name} or more"
+                f"The aim is the most noise that leaves the base policy at least {self._kept:.0%} "
+                f"of its noise-free {name}."
             )
+        choice = f"{key}={chosen:g}, the exploration noise"
+        choice = choice if key == NOISE_KEY else f"the noise level is {chosen:g}"
         scores = [f"{self._base.score[name]:{form}} with none"]
         scores += [f"{tried[level].score[name]:{form}} with {level:g}" for level in sorted(tried)]
         say(
-            f"auto: {setting}{chosen:g}. This exploration noise is {reason}.\n"
+            f"auto: {choice}. {reason}\n"
             f"  {name.capitalize()} on the validation episodes, by noise: {', '.join(scores)}."
         )
         if chosen in tried and not self.keeps_most(tried[chosen]):
             warn(
                 f"Even the lowest exploration noise, {chosen:g}, greatly lowers the {name}, so the "
                 "policy may learn slowly. Pretrain it on more varied demonstrations, or set a "
-                f"lower {setting.partition('=')[0]}."
+                f"lower {key}."
             )

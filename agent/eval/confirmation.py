@@ -26,8 +26,8 @@ class Verdict(NamedTuple):
         text = f"return {returns.mean:+,.4g} ± {returns.error:,.3g}"
         if has_success:
             text += f", success {100 * success.mean:+.1f} ± {100 * success.error:.1f} points"
-        kind = "for both" if self.paired else "each, unpaired"
-        return f"Difference: {text} (± one standard error; {episodes} new episodes {kind})."
+        kind = "the same for both policies" if self.paired else "unpaired"
+        return f"Difference on {episodes} fresh episodes ({kind}): {text} (± one standard error)."
 
 
 def is_gain(comparison: Comparison, level: float, last_look: bool = False) -> bool:

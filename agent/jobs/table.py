@@ -69,7 +69,7 @@ JOBS = {
     "residual": JobSpec(
         ResidualConfig,
         "residual.residual_agent.TrainResidualAgent",
-        "Improve a frozen policy with a learned correction, in few steps",
+        "Improve a frozen policy with residual RL, in fewer environment steps",
         ("base_policy_path",),
         "base_policy_path",
         **_RL,

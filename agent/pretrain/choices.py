@@ -47,10 +47,13 @@ def with_values(cfg: PretrainConfig, values: dict[str, Any]) -> PretrainConfig:
 def _chunk(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:
     given = has_relative_actions(spaces)
     if found.targets and not given:
-        reason = "the actions are position targets, which are learned best as moves"
+        reason = "the actions are position commands, which are easier to learn as offsets"
         yield Choice({"dataset.relative_actions": found.targets}, reason)
     if found.targets or given:
-        reason = "position targets call for a long chunk, and two observations show the speed"
+        reason = (
+            "the actions are position commands, which suit a long chunk. The policy sees two "
+            "observations, so that it can infer velocities"
+        )
         yield Choice({"policy.horizon_steps": LONG_CHUNK, "policy.cond_steps": 2}, reason)
     elif found.roughness > _SWINGING:
         reason = "the actions swing from each step to the next, as they do to keep a balance"
@@ -83,7 +86,7 @@ def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice
     if numbers > _VERY_WIDE_CHUNK:
         yield Choice({"network.width": 512, "network.depth": 3}, f"a chunk has {numbers} values")
     elif _is_varied(found):
-        reason = "the actions are hard to predict, so the network is deeper"
+        reason = "the actions are not a simple function of the observation, so the MLP is deeper"
         yield Choice({"network.width": 256, "network.depth": 5}, reason)
     else:
         reason = "the actions are easy to predict, so a small network is enough"
@@ -100,13 +103,13 @@ def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Ch
         most = _MOST_BATCHES_OF_IMAGES
         yield Choice({"train.batch_size": size}, "images are costly")
     elif _is_small(cfg.network) and not cfg.train.lr_scheduler:
-        yield Choice({"train.learning_rate": 2e-3}, "the network is small")
+        yield Choice({"train.learning_rate": 2e-3}, "the usual rate for an MLP of this width")
     epochs = _EPOCHS_IF_AMBIGUOUS if (found.unexplained or 0) >= _AMBIGUOUS else _EPOCHS
-    batches = min(max(round(epochs * found.n_steps / size, -2), _FEWEST_BATCHES), most)
-    reason = (
-        f"about {batches * min(1, size / found.n_steps):,.0f} epochs. The aim is {epochs} epochs, "
-        f"limited to between {_FEWEST_BATCHES:,} and {most:,} batches"
-    )
+    wanted = round(epochs * found.n_steps / size, -2)
+    batches = min(max(wanted, _FEWEST_BATCHES), most)
+    reason = f"about {batches * min(1, size / found.n_steps):,.0f} epochs"
+    if batches != wanted:
+        reason += f". This is the default {'maximum' if batches < wanted else 'minimum'} of batches"
     yield Choice({"train.n_batches": int(batches)}, reason)
 
 
@@ -119,4 +122,4 @@ def _is_varied(found: Survey) -> bool:
 
 
 def _explains(left: float) -> str:
-    return f"a small MLP predicts {1 - left:.0%} of the actions' variance from the state"
+    return f"a quick regression on the state explains {1 - left:.0%} of the action variance"

@@ -21,8 +21,12 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
     scores = (f"{x.score[name]:{number_format(score, name)}} with {n}" for n, x in tried.items())
-    gain = "gained enough" if steps < horizon else "did not gain enough to be worth the extra cost"
-    return steps, f"the actions executed per chunk. Fewer {gain} ({name} {', '.join(scores)})"
+    if steps < horizon:
+        verdict = "executing fewer actions of each chunk scored clearly better"
+    else:
+        verdict = "the whole chunk is executed, since half of it was not clearly better"
+    episodes = len(tried[horizon].returns)
+    return steps, f"{verdict} ({name} {', '.join(scores)}; {episodes} episodes each)"
 
 
 def _is_worth_it(shorter: Results, longer: Results) -> bool:

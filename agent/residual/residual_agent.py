@@ -14,7 +14,7 @@ from ...model.network.settings import EncoderSettings
 from ...model.residual import ResidualPolicy, ResidualShape
 from ...model.spaces import Spaces
 from ...util.checkpoint import read_checkpoint, write_checkpoint
-from ...util.console import warn
+from ...util.console import say, warn
 from ...util.scheduler import interpolate
 from ...util.schema import AUTO, flatten
 from ...util.seeding import RandomState, generator, seeded_init
@@ -151,8 +151,11 @@ class TrainResidualAgent(TrainAgent):
             calibrator = Calibrator(base, zero, bold=not self.lone)
             found = calibrator.search(list(LEVELS), self._play_for_buffer, has_budget)
             level, asked = found.chosen, bound_for(found.chosen)
-            bound = f"residual.bound={asked:g}, the largest correction to an action in [-1, 1]"
-            calibrator.explain(found, f"{bound}. It follows from a noise level of ")
+            calibrator.explain(found, "residual.bound")
+            say(
+                f"auto: residual.bound={asked:g}, chosen from that noise level. Actions are scaled "
+                f"to [-1, 1], and the correction can move each by up to {asked:g}."
+            )
         tuning.bound, tuning.noise_std = asked, noise_for(level, asked)
         if level is None:
             self._play_for_buffer(self._noise_std)

@@ -4,7 +4,7 @@ The method is that of Agarwal et al. (2021), arXiv:2108.13264.
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import trim_mean
@@ -14,6 +14,8 @@ from .tasks import TASKS
 
 _RESAMPLES = 2000
 SEEDS = 3
+_AXES = (("environment steps", 3000), ("CPU seconds", 3))  # each with where it begins
+_COLOURS = {"finetune": "tab:orange", "residual": "tab:blue"}
 
 
 class Estimate(NamedTuple):
@@ -35,19 +37,33 @@ def runs_of(records: list[Record], task: str, method: str, version: str = "") ->
     return [each for each in records if each[:3] == (task, method, version)]
 
 
-def complete_tasks(records: list[Record]) -> list[str]:
-    """Those with all seeds of every method, so that the methods are compared on the same ones."""
-    return [x for x in TASKS if all(len(runs_of(records, x, m)) >= SEEDS for m in METHODS)]
+class Pool(NamedTuple):
+    """Tasks with all seeds of these methods, so that the methods are compared on the same ones."""
+
+    tasks: list[str]
+    methods: list[str]
+    records: list[Record]
+
+    def runs(self, method: str) -> list[list[Record]]:
+        return [runs_of(self.records, task, method)[:SEEDS] for task in self.tasks]
+
+    def final_scores(self, method: str) -> np.ndarray:
+        """[tasks, seeds], normalised."""
+        grid = self.runs(method)
+        return np.array([[TASKS[run.task].normalised(run.score) for run in runs] for runs in grid])
 
 
-def _grid(records: list[Record], method: str) -> list[list[Record]]:
-    return [runs_of(records, task, method)[:SEEDS] for task in complete_tasks(records)]
-
-
-def final_scores(records: list[Record], method: str) -> np.ndarray:
-    """[tasks, seeds], normalised."""
-    grid = _grid(records, method)
-    return np.array([[TASKS[run.task].normalised(run.score) for run in runs] for runs in grid])
+def pools(records: list[Record]) -> list[Pool]:
+    """That of every method, and before it that of `finetune` alone if it has more tasks."""
+    wide, full = (
+        Pool(
+            [x for x in TASKS if all(len(runs_of(records, x, m)) >= SEEDS for m in methods)],
+            methods,
+            records,
+        )
+        for methods in ([CLONE, "finetune"], METHODS)
+    )
+    return [pool for pool in ([full] if wide.tasks == full.tasks else [wide, full]) if pool.tasks]
 
 
 def score_at(run: Record, axis: int, places: np.ndarray) -> np.ndarray:
@@ -61,20 +77,29 @@ def plot(records: list[Record], path: Path) -> None:
     import matplotlib.pyplot as plt
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure, panels = plt.subplots(1, 2, figsize=(8, 3), sharey=True, layout="constrained")
-    clone = interquartile_mean(final_scores(records, CLONE))
-    for axis, (label, first) in enumerate((("steps", 3000), ("CPU seconds", 3))):
-        panel = panels[axis]
-        panel.axhline(float(clone.value), color="grey", ls="--", lw=1, label=CLONE)
-        for method, colour in (("finetune", "tab:orange"), ("residual", "tab:blue")):
-            grid = _grid(records, method)
-            last = max(run.curve[-1][axis] for runs in grid for run in runs)
-            places = np.geomspace(first, last, 80)
-            scores = np.array([[score_at(run, axis, places) for run in runs] for runs in grid])
-            value, low, high = interquartile_mean(scores)
-            panel.plot(places, value, color=colour, label=method)
-            panel.fill_between(places, low, high, color=colour, alpha=0.2, lw=0)
-        panel.set(xscale="log", xlabel=label)
-    panels[0].set_ylabel("normalised score, interquartile mean")
-    panels[0].legend(frameon=False)
+    found = pools(records)
+    size = (8, 2.8 * len(found))
+    figure, grid = plt.subplots(
+        len(found), 2, figsize=size, sharey="row", squeeze=False, layout="constrained"
+    )
+    for pool, panels in zip(found, grid, strict=True):
+        for axis, panel in enumerate(panels):
+            _draw(panel, pool, axis)
+        panels[0].set(ylabel="normalised score", title=f"{len(pool.tasks)} tasks")
+        panels[0].legend(frameon=False, loc="upper left")
     figure.savefig(path, metadata={"Date": None})
+
+
+def _draw(panel: Any, pool: Pool, axis: int) -> None:
+    label, first = _AXES[axis]
+    clone = interquartile_mean(pool.final_scores(CLONE))
+    panel.axhline(float(clone.value), color="grey", ls="--", lw=1, label="pretrain")
+    for method in pool.methods[1:]:
+        grid = pool.runs(method)
+        last = max(run.curve[-1][axis] for runs in grid for run in runs)
+        places = np.geomspace(first, last, 80)
+        scores = np.array([[score_at(run, axis, places) for run in runs] for runs in grid])
+        value, low, high = interquartile_mean(scores)
+        panel.plot(places, value, color=_COLOURS[method], label=method)
+        panel.fill_between(places, low, high, color=_COLOURS[method], alpha=0.2, lw=0)
+    panel.set(xscale="log", xlabel=label)

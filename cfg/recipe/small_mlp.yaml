@@ -1,5 +1,5 @@
 # @package _global_
-# What the recipes of docs/results.md share. They pretrain and then fine-tune, as the quickstart
+# What the recipes of docs/recipes.md share. They pretrain and then fine-tune, as the quickstart
 # does, and must keep their settings, so each value that would otherwise be chosen is given.
 job: quickstart
 dataset:

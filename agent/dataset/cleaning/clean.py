@@ -69,8 +69,8 @@ def clean(episodes: Episodes, cfg: CleaningConfig) -> Cleaning:
             )
         if wait:
             notes.append(
-                f"Pauses on the way are kept, up to {wait} steps each: at least half of the "
-                "episodes stop at a like point, so the task may need it."
+                f"Pauses in the middle of an episode are kept, but cut to {wait} steps. At least "
+                "half of the episodes make a similar pause, so the task may need it."
             )
     kept = Kept.where(mask, episodes.lengths)
     return Cleaning(kept, rotations if cfg.rotations else [], episodes.clock, notes)

@@ -97,7 +97,7 @@ def summary_table(section: Section) -> Table:
         for status in (UNFINISHED, FAILED):
             seeds += f" + {n} {status}" if (n := count_statuses(group.runs)[status]) else ""
         settings = [(key, group.shown.get(key) or "") for key in section.named]
-        scores = {"seeds": seeds, **outcome_cells(outcome(group.finished or group.runs))}
+        scores = {"no. of seeds": seeds, **outcome_cells(outcome(group.finished or group.runs))}
         if not group.runs[0].spec.trains:  # it has one score, and nothing before it
             scores = {name.removeprefix("final "): cell for name, cell in scores.items()}
         rows.append(dict([*settings[:first], *scores.items(), *settings[first:]]))

@@ -30,7 +30,8 @@ case $1 in
     pendulum) from_teacher task=gym env.name=InvertedDoublePendulum-v5 train.max_env_steps=20000 ;;
     swimmer) from_teacher task=gym env.name=Swimmer-v5 train.max_env_steps=60000 ;;
     reacher) from_teacher task=gym env.name=Reacher-v5 train.max_env_steps=30000 ;;
-    ant) from_teacher task=gym env.name=Ant-v5 train.max_env_steps=300000 ;;
+    swing_up) from_teacher task=gym env.name=Pendulum-v1 train.target_return=-700 train.val_freq=2 \
+        train.gamma=0.95 train.max_env_steps=200000 ;;
     two_cameras) python "$here/../examples/two_cameras.py" "$out" ;;
     window_open) from_script window-open-v3 2 ;;
     pick_place) from_script pick-place-v3 6 ;;

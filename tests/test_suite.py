@@ -39,10 +39,10 @@ def test_a_curve_holds_its_last_evaluation():
 def test_methods_are_compared_only_on_tasks_that_all_have_run():
     methods = ["clone", "finetune", "residual"]
     records = [
-        record(task, m, seed) for task in ("door", "ant") for m in methods for seed in (0, 1, 2)
+        record(task, m, seed) for task in ("door", "hopper") for m in methods for seed in (0, 1, 2)
     ]
-    assert [pool[:2] for pool in pools(records)] == [(["door", "ant"], methods)]
-    partly = [(["door", "ant"], methods[:2]), (["door"], methods)]
+    assert [pool[:2] for pool in pools(records)] == [(["hopper", "door"], methods)]
+    partly = [(["hopper", "door"], methods[:2]), (["door"], methods)]
     assert [pool[:2] for pool in pools(records[:-1])] == partly
 
 

@@ -45,7 +45,7 @@ _PICK_PLACE = _metaworld(
 _CAMERAS = [f"--config-dir={ROOT / 'examples' / 'cfg'}", "task=two_cameras", "dataset.episodes=30"]
 _SHIPPED = str(ROOT / "cfg" / "data" / "hopper.npz")
 
-# The spans of Hopper, Walker2d, HalfCheetah and Ant are D4RL's.
+# The spans of Hopper, Walker2d and HalfCheetah are D4RL's.
 TASKS = {
     "hopper": Task("dense", _gym("Hopper-v5"), 2_000_000, 100_000, (-20, 3234), _SHIPPED),
     "walker2d": Task("dense", _gym("Walker2d-v5"), 3_400_000, 100_000, (2, 4592)),
@@ -59,7 +59,7 @@ TASKS = {
         "images, scripted data", _CAMERAS, 100_000, 20_000, dataset="runs/demos/{name}"
     ),
     "reacher": Task("dense", _gym("Reacher-v5"), 150_000, 30_000, (-43, -4), set_aside=True),
-    "ant": Task("dense", _gym("Ant-v5"), 300_000, 60_000, (-326, 3880), set_aside=True),
+    "swing_up": Task("dense", _gym("Pendulum-v1"), 200_000, 30_000, (-1230, -150), set_aside=True),
     "window_open": Task(
         "sparse, scripted data", _metaworld("window-open-v3"), 100_000, 20_000, set_aside=True
     ),

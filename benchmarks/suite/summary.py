@@ -103,3 +103,4 @@ def _draw(panel: Any, pool: Pool, axis: int) -> None:
         panel.plot(places, value, color=_COLOURS[method], label=method)
         panel.fill_between(places, low, high, color=_COLOURS[method], alpha=0.2, lw=0)
     panel.set(xscale="log", xlabel=label)
+    panel.tick_params(which="minor", labelbottom=False)

@@ -23,7 +23,7 @@ class UsualBudget(NamedTuple):
             f"{method} usually needs\n  {fewest:,} to {most:,} steps for most of its gain."
         )
         if episode_steps < self.shortest:
-            text += "\n  With episodes this short, it may need fewer."
+            text += "\n  That estimate comes from longer episodes, so fewer may do."
         if flat:
             text += f"\n  The curve can look flat for the first {flat:,} steps."
         if allowed and allowed < fewest:

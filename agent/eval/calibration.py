@@ -90,18 +90,18 @@ class Calibrator:
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
         if not finished:
-            reason = "This is a cautious level, since the budget is too small to try others."
+            reason = "It is a cautious guess, since the budget is too small for a full search."
         elif self.rarely_succeeds() and self._bold:
             reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():
             reason = "It is kept low, since the base policy rarely succeeds."
         else:
             reason = (
-                f"The aim is the most noise that leaves the base policy at least {self._kept:.0%} "
-                f"of its noise-free {name}."
+                f"The search takes the most noise at which the base policy's {name} stays above "
+                f"{self._kept:.2g} times its value without noise."
             )
         choice = f"{key}={chosen:g}, the exploration noise"
-        choice = choice if key == NOISE_KEY else f"the noise level is {chosen:g}"
+        choice = choice if key == NOISE_KEY else f"the action noise level is {chosen:g}"
         scores = [f"{self._base.score[name]:{form}} with none"]
         scores += [f"{tried[level].score[name]:{form}} with {level:g}" for level in sorted(tried)]
         say(

@@ -70,13 +70,15 @@ def _sampler(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Cho
         predicts_x0 = "policy.predict" in cfg.left_open or policy.predict == "x0"
         if predicts_x0 and not policy.ddim_steps and (policy.ft_denoising_steps or 0) <= 5:
             values["policy.denoising_steps"] = 5
-        yield Choice(values, f"{_explains(left)}, so the actions are close to unimodal")
+        yield Choice(values, f"{_explains(left)}, and these settings suit nearly unimodal actions")
     elif numbers > _WIDE_CHUNK or (is_mlp and left is None):
         reason = f"for a chunk of {numbers} values, the noise is harder to learn than the chunk"
         yield Choice({"policy.predict": "x0"}, reason)
     elif is_mlp and left is not None:
         values = {"policy.predict": "noise", "policy.denoising_steps": 20}
-        yield Choice(values, f"{_explains(left)}, so the actions are noisy or multimodal")
+        yield Choice(
+            values, f"{_explains(left)}, and these settings suit noisy or multimodal actions"
+        )
 
 
 def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:
@@ -107,7 +109,10 @@ def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Ch
     epochs = _EPOCHS
     if (found.unexplained or 0) >= _AMBIGUOUS:
         epochs = _EPOCHS_IF_AMBIGUOUS
-        yield Choice({"dataset.held_out": 0.0}, "noisy or multimodal actions need all the data")
+        yield Choice(
+            {"dataset.held_out": 0.0},
+            "noisy or multimodal actions need all the demonstrations for training",
+        )
     wanted = round(epochs * found.n_steps / size, -2)
     batches = min(max(wanted, _FEWEST_BATCHES), most)
     reason = f"about {batches * min(1, size / found.n_steps):,.0f} epochs"

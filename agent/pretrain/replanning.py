@@ -24,7 +24,7 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
     if steps < horizon:
         verdict = "executing fewer actions of each chunk scored clearly better"
     else:
-        verdict = "the whole chunk is executed, since half of it was not clearly better"
+        verdict = "the whole chunk. Any gain from executing fewer actions is small or uncertain"
     episodes = len(tried[horizon].returns)
     return steps, f"{verdict} ({name} {', '.join(scores)}; {episodes} episodes each)"
 

@@ -89,7 +89,7 @@ def _check_numbers(
         follows = error < replay.MOST_ERROR
         say(
             f"  replayed the actions of {len(fit.replays)} episodes: the simulated states differ "
-            f"from the recorded ones by {error:.1%} of their motion"
+            f"from the recorded ones by {error:.1%} of the distance that they move"
         )
         if error > replay.EXACT:
             causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))

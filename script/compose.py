@@ -27,7 +27,7 @@ from ..agent.finetune.config import PPOTrainConfig
 from ..agent.jobs.table import JOBS
 from ..agent.run.default_limits import limits, settle_budgets
 from ..agent.run.inherit import ARCHITECTURE_SECTIONS
-from ..agent.run.open_keys import marked
+from ..agent.run.open_keys import MARKED
 from ..agent.run.policy_defaults import POLICY_DEFAULTS
 from ..cfg import CONFIG_FOLDER, shipped_options
 from ..util.errors import UserError, first_line, suggest
@@ -57,8 +57,7 @@ def register(config_name: str) -> None:
         del defaults["default_limits"], defaults["overrides"]
         defaults.pop("left_open", None)
         if section := usual.pretraining_section:
-            for at, leaves in marked(section).items():
-                _mark(defaults, "by_data", [f"{at}.{leaf}" for leaf in leaves])
+            _mark(defaults, "by_data", [f"{section}.{name}" for name in MARKED])
         _mark(defaults, "default", limits(defaults))
         if isinstance(getattr(usual, "train", None), PPOTrainConfig):
             _mark(defaults, "by_policy", [f"{at}.{name}" for name, at in POLICY_DEFAULTS.items()])

@@ -75,7 +75,6 @@ def test_each_kind_of_data_gets_its_settings():
         "policy.predict": "noise",
         "policy.denoising_steps": 20,
         "network.depth": 5,
-        "dataset.held_out": 0,
         "train.n_batches": 40_000,
     }
     wide = chosen(Survey(256, [], 0.6, 0.0), action_dim=40)
@@ -84,7 +83,6 @@ def test_each_kind_of_data_gets_its_settings():
         512,
         2000,
     )
-    assert "dataset.held_out" not in chosen(Survey(256, [], 0.6, 0.0), "dataset.held_out=0.05")
     seen = chosen(Survey(25_600, [], None, 0.0), images=["camera"])
     assert (seen["train.batch_size"], seen["train.n_batches"]) == (64, 8000)
 

@@ -106,13 +106,7 @@ def _training(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Ch
         yield Choice({"train.batch_size": size}, "images are costly")
     elif _is_small(cfg.network) and not cfg.train.lr_scheduler:
         yield Choice({"train.learning_rate": 2e-3}, "the usual rate for an MLP of this width")
-    epochs = _EPOCHS
-    if (found.unexplained or 0) >= _AMBIGUOUS:
-        epochs = _EPOCHS_IF_AMBIGUOUS
-        yield Choice(
-            {"dataset.held_out": 0.0},
-            "noisy or multimodal actions need all the demonstrations for training",
-        )
+    epochs = _EPOCHS_IF_AMBIGUOUS if (found.unexplained or 0) >= _AMBIGUOUS else _EPOCHS
     wanted = round(epochs * found.n_steps / size, -2)
     batches = min(max(wanted, _FEWEST_BATCHES), most)
     reason = f"about {batches * min(1, size / found.n_steps):,.0f} epochs"

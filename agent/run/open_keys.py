@@ -8,15 +8,11 @@ from ...model.policy.settings import PolicySettings
 from ...util.schema import Raw
 
 LONG_CHUNK = 8
-_OF_THE_POLICY: dict[str, tuple[str, ...]] = {
+MARKED = ("learning_rate", "batch_size")  # in the section of pretraining's own keys
+_OF_THE_POLICY = {
     "policy": ("cond_steps", "horizon_steps", "act_steps", "predict", "denoising_steps"),
     "network": ("width", "depth"),
 }
-
-
-def marked(section: str) -> dict[str, tuple[str, ...]]:
-    """By section. `section` holds pretraining's own keys."""
-    return {section: ("learning_rate", "batch_size"), "dataset": ("held_out",)}
 
 
 def with_room_to_execute(raw: Raw) -> Raw:
@@ -32,7 +28,7 @@ def leave_open(raw: Raw, section: str, stored: Raw | None) -> Raw:
     """`section` holds pretraining's keys. A run that continues takes its `stored` choices."""
     if "left_open" in raw:  # a translated config says so itself
         return raw
-    keys = _OF_THE_POLICY | marked(section)
+    keys = {**_OF_THE_POLICY, section: MARKED}
     names = [(at, leaf) for at, leaves in keys.items() for leaf in leaves if leaf not in raw[at]]
     if f"{section}.n_batches" in raw["default_limits"]:
         names.append((section, "n_batches"))

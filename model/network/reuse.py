@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 Result = TypeVar("Result")
@@ -24,7 +25,8 @@ def fixed_weights() -> Iterator[None]:
 
 def reused(function: Callable[..., Result], *constants: Tensor) -> Result:
     """`function(*constants)`, which is called only once inside `fixed_weights`."""
-    if (results := _results.get()) is None:
+    # torch.compile and strict export cannot trace a ContextVar.
+    if torch.compiler.is_compiling() or (results := _results.get()) is None:
         return function(*constants)
     key = function, *((x.data_ptr(), x.shape) for x in constants)
     if key not in results:  # the tensors are kept too, so that no others take their addresses

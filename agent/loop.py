@@ -21,6 +21,7 @@ from .eval.budget import UsualBudget
 from .eval.comparison import Results
 from .eval.curve import plot_curve
 from .eval.recent import RecentScores
+from .eval.score import Score
 from .judged_job import JudgedJob, Metrics
 from .run.clock import Clock
 from .run.config import JobConfig
@@ -274,6 +275,9 @@ class TrainingLoop(JudgedJob):
 
     def counters(self) -> Metrics:
         return {"env_steps": self.env_steps, "train_seconds": self.train_seconds}
+
+    def outcome_against_base(self, final: Score) -> dict[str, Any]:
+        return super().outcome_against_base(final) | self.counters()
 
     def _done(self) -> bool:
         reached = self._evaluated and bool(self.reached_target())

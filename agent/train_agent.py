@@ -126,7 +126,7 @@ class TrainAgent(TrainingLoop):
 
     def sum_up(self, final: Score, remark: str = "") -> dict[str, Any]:
         """Say how a run from a base went, and return result.json's entries for it."""
-        result = self.outcome_against_base(final) | self.counters()
+        result = self.outcome_against_base(final)
         say(f"Trained for {self.env_steps:,} steps in {self.train_seconds:,.0f} s.{remark}")
         say(f"Learning curve: {self.folder.path / 'curve.png'}")
         self.suggest_next("eval", f"seed={self.cfg.seed + 1}", checkpoint=self.folder.path)

@@ -110,7 +110,6 @@ def test_the_first_ratio_is_one_and_the_loss_has_a_gradient(network, keys):
     assert all(parameter.grad.any() for parameter in policy.network.parameters())
 
 
-@torch.no_grad()
 @pytest.mark.parametrize("kind", ["diffusion", "flow", "gaussian"])
 def test_work_is_reused_only_while_the_weights_are_fixed(kind):
     policy = random_policy(kind)
@@ -129,6 +128,7 @@ def test_work_is_reused_only_while_the_weights_are_fixed(kind):
     assert not torch.equal(*plans)
 
 
+@torch.no_grad()
 def test_ten_flow_steps_are_ten_euler_steps():
     policy = random_policy("flow", flow_steps=10)
     policy.network.stepper = lambda features, times: lambda x, index: -x

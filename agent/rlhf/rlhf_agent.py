@@ -259,7 +259,7 @@ class TrainRLHFAgent(TrainingLoop):
         final, path = self.score("report", self.cfg.n_episodes), self.folder.path
         self._write_samples()
         write_model(self.policy.network, self.tokenizer, path)
-        result = self.outcome_against_base(final) | self.counters()
+        result = self.outcome_against_base(final)
         show_samples(self._samples)
         say(f"Trained on {self.env_steps:,} tokens in {self.train_seconds:,.0f} s.")
         say(f"More responses are in {path / 'samples.jsonl'}. The model: {path / 'model'}")

@@ -83,12 +83,14 @@ def test_horizons_follow_the_time_limit_and_the_chunk(task, expected):
     assert task_defaults(*task) == expected
 
 
-@given(st.floats(0.001, 0.3))
-def test_the_search_finds_the_largest_noise_that_is_borne(bearable):
-    calibrator = Calibrator(returning(100), zero)
-    found = calibrator.search(list(LEVELS), lambda x: returning(61 if x <= bearable else 59))
+@given(st.floats(0.001, 0.3), st.booleans())
+def test_the_search_finds_the_largest_noise_that_is_borne(bearable, starts_high):
+    found = Calibrator(returning(100), zero).search(
+        list(LEVELS), lambda x: returning(61 if x <= bearable else 59), starts_high=starts_high
+    )
     assert found.chosen == max([LEVELS[0], *(x for x in LEVELS if x <= bearable)])
-    assert found.chosen in found.tried and len(found.tried) <= 3
+    assert found.chosen in found.tried and len(found.tried) <= 3 + starts_high
+    assert (len(found.tried) == 1) == (starts_high and bearable >= LEVELS[-1])
 
 
 def test_most_of_a_score_is_of_success_where_there_is_enough_of_it():

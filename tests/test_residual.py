@@ -20,6 +20,7 @@ from policytune.agent.env.base import View
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env
+from policytune.agent.eval.calibration import Calibrator
 from policytune.agent.policies.policy_file import read_actor, read_policy
 from policytune.agent.residual import residual_agent, settle
 from policytune.agent.residual.config import ResidualTrainConfig
@@ -318,6 +319,19 @@ def test_a_stall_is_late_safe_and_short_of_success(updates, success, rollbacks, 
 def test_a_stalled_bound_doubles_gradually_and_never_passes_1():
     assert [settle.widening(0.2, n) for n in (-5, 0, 1000, 4000, 9000)] == [1, 1, 1.25, 2, 2]
     assert (settle.widening(0.8, 4000), settle.widening(1.0, 4000)) == (1.25, 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "noise", "proposals"),
+    [([], 0.05, 1), (["env.n_envs=1"], 0.14, 8), (["env.success_key=success"], 0.14, 8)],
+)  # fmt: skip
+def test_a_dense_task_reaches_far_with_one_proposal(base, monkeypatch, keys, noise, proposals):
+    monkeypatch.setattr(Calibrator, "keeps_most", lambda *_: True)
+    monkeypatch.setattr(Calibrator, "rarely_succeeds", lambda _: False)
+    brief = [*BRIEF[:-1], f"base_policy_path={base}", "train.n_train_itr=1", "env.success_key=null"]
+    auto = policytune.run("residual", [*brief, *keys])["auto"]
+    chosen = auto["residual.bound"], auto["train.noise_std"], auto["residual.n_proposals"]
+    assert chosen == (1.0, noise, proposals)
 
 
 def test_with_no_gain_the_base_itself_is_returned(base):

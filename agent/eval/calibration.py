@@ -11,7 +11,6 @@ LEVELS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _LITTLE = 0.02  # the most noise that is taken without evidence that the base bears it
 _BOLD, _CLEARLY = 0.1, 0.05  # the same for a bold search, and the p-value that refuses a level
 SHARE_KEPT = 0.6
-NOISE_KEY = "policy.noise_std"
 # Counts of successes. Up to the first they show nothing, and from the second they are enough.
 _RARE, _ENOUGH = 3, 8
 
@@ -45,17 +44,18 @@ class Calibrator:
         levels: list[float],
         play_at: Callable[[float], Results],
         has_time: Callable[[], bool] = lambda: True,
+        starts_high: bool = False,
     ) -> Calibration:
         """Bisect the rising `levels`, since more noise rarely helps. The lowest is the last resort.
 
-        `play_at` plays the base's episodes with that noise.
+        `play_at` plays the base's episodes with that noise. `starts_high` tries the top first.
         """
         little = max(1, sum(level <= _LITTLE for level in levels))
         tried, low, high = {}, 0, len(levels)
         if self.rarely_succeeds():
             high = sum(level <= _BOLD for level in levels) if self._bold else little
         while low < high and has_time():
-            middle = (low + high) // 2
+            middle = high - 1 if starts_high and not tried else (low + high) // 2
             tried[levels[middle]] = play_at(levels[middle])
             if self.keeps_most(tried[levels[middle]]):
                 low = middle + 1
@@ -84,8 +84,8 @@ class Calibrator:
             return True
         return bool(-returns.mean <= allowed * abs(score["return"] - self._random_return()))
 
-    def explain(self, calibration: Calibration, key: str = NOISE_KEY) -> None:
-        """`key` is the setting that the chosen noise decides."""
+    def explain(self, calibration: Calibration, choice: str, key: str) -> None:
+        """Say the `choice`, and why. `key` is the setting that the chosen noise decides."""
         chosen, tried, finished = calibration
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
@@ -100,8 +100,6 @@ class Calibrator:
                 f"The search takes the most noise at which the base policy's {name} stays above "
                 f"{self._kept:.2g} times its value without noise."
             )
-        choice = f"{key}={chosen:g}, the exploration noise"
-        choice = choice if key == NOISE_KEY else f"the action noise level is {chosen:g}"
         scores = [f"{self._base.score[name]:{form}} with none"]
         scores += [f"{tried[level].score[name]:{form}} with {level:g}" for level in sorted(tried)]
         say(

@@ -1,7 +1,6 @@
 """PPO's half of a job: all that turns rollouts into better weights, wherever they came from."""
 
 import copy
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,6 @@ from ...util.state import Parts, load_parts, save_parts
 from ..env.make import describe_env
 from ..env.vector import has_one_instance
 from ..eval.budget import PPO_FROM_BASE, PPO_FROM_SCRATCH
-from ..eval.calibration import SHARE_KEPT, Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
 from ..loop import Metrics
@@ -37,15 +35,13 @@ from .idle_keys import warn_of_idle_keys
 from .objective import Objective
 from .starting_policy import starting_policy, with_tuned_steps
 from .tuning.learning_rate import UpdateGauge
-from .tuning.settle import EARLY_EVALUATIONS, bears_high_noise, noise_levels, settle
+from .tuning.noise import calibrate_noise, set_noise
+from .tuning.settle import EARLY_EVALUATIONS, bears_high_noise, settle
 from .tuning.tuner import Tuner
 from .tuning.warm_up import WarmUp
 
-_CALIBRATION_SHARE = 0.25  # of train.max_seconds, at most
-_EARLY_SHARE = 0.05  # likewise, for each early evaluation
+_EARLY_SHARE = 0.05  # of train.max_seconds, at most, for each early evaluation
 _BETWEEN_EVALUATIONS = 4  # training steps for each step of an evaluation, at least
-# A high noise must leave the base this share of its score, and falls to that share of itself.
-_SHARE_KEPT_AT_FIRST, _FINAL_NOISE = 1 / 3, 1 / 3
 
 
 class PPOLearner(TrainAgent):
@@ -250,9 +246,9 @@ class PPOLearner(TrainAgent):
 
     def excuses_fall(self, leads: bool) -> bool:
         # At an early evaluation, training has had no time to show a gain of its own.
-        excused = self._noise_falls and (self._is_early or self.tuner.trend.outgrows_leader)
+        excused = self._is_early or self.tuner.trend.outgrows_leader
         self.tuner.trend.close_window(leads)
-        return excused
+        return excused and bears_high_noise(self.policy.settings)
 
     # The exploration noise
 
@@ -260,40 +256,28 @@ class PPOLearner(TrainAgent):
         self.tuner.announce()
         if not self.tuner.calibrates:
             return False
-        cfg, policy, began = self.cfg, self.policy, time.perf_counter()
-        allowed = _CALIBRATION_SHARE * (cfg.train.max_seconds or np.inf)
-
-        def play_at(level: float) -> Results:
-            policy.set_noise(level)
-            policy.reset_noise()
-            return self.play(stream, len(base.returns), Exploring(policy))
-
-        def has_time() -> bool:
-            return time.perf_counter() - began + seconds <= allowed
-
-        kept = _SHARE_KEPT_AT_FIRST if self._noise_falls else SHARE_KEPT
-        calibrator = Calibrator(base, lambda: self.random_return(len(base.returns)), kept=kept)
+        cfg, policy, n_episodes = self.cfg, self.policy, len(base.returns)
         with seeded_init(cfg.seed, "noise"):
-            found = calibrator.search(noise_levels(policy.settings), play_at, has_time)
+            found = calibrate_noise(
+                policy,
+                base,
+                lambda: self.play(stream, n_episodes, Exploring(policy)),
+                lambda: self.random_return(n_episodes),
+                seconds,
+                cfg.train.max_seconds or np.inf,
+            )
             self._settle_noise(found.chosen)
             policy.reset_noise()
-        calibrator.explain(found)
         if noisy := found.tried.get(found.chosen):
             self.tuner.trend.at_leader = noisy.score["success" if cfg.env.success_key else "return"]
         for follower in self.policy_copies():
             follower.load_state_dict(policy.state_dict())
         return True
 
-    @property
-    def _noise_falls(self) -> bool:
-        return bears_high_noise(self.policy.settings)
-
     def _settle_noise(self, std: float) -> None:
         """It is the policy's state. `cfg` shows a number for each `auto` key, so it gets a copy."""
         for policy in (self.policy, *self.policy_copies()):
-            if self._noise_falls and not self._asked_final_noise:
-                policy.change_settings(final_noise_std=round(_FINAL_NOISE * std, 6))
-            policy.set_noise(std)
+            set_noise(policy, std, keeps_final=bool(self._asked_final_noise))
         self.cfg = replace(self.cfg, policy=self.policy.settings)
 
     def policy_copies(self) -> list[Policy]:

@@ -17,7 +17,9 @@ class CorrectionConfig:
     bound: float = key(
         AUTO, "The most that a scaled action is corrected by.", above=0, high=2, auto=True
     )
-    n_proposals: int = key(8, "Chunks that a stochastic base proposes for each choice.", low=1)
+    n_proposals: int = key(
+        AUTO, "Chunks that a stochastic base proposes for each choice.", low=1, auto=True
+    )
     width: int = key(128, "Of the correction's two hidden layers.", low=1)
 
 

@@ -22,7 +22,7 @@ from ...util.state import Parts, load_parts, save_parts
 from ...util.stopwatch import Stopwatch
 from ..env.make import describe_env, describe_task, time_limit
 from ..eval.budget import RESIDUAL
-from ..eval.calibration import LEVELS, Calibrator
+from ..eval.calibration import Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
 from ..eval.pace import Pace
@@ -39,16 +39,7 @@ from .config import ResidualConfig
 from .demonstrations import add_demonstrations, read_demonstrations
 from .experience import Experience
 from .exploration import Noisy
-from .settle import (
-    SETTLED,
-    bound_for,
-    has_stalled,
-    noise_for,
-    ramp,
-    settle,
-    warm_up_updates,
-    widening,
-)
+from .settle import SETTLED, has_stalled, ramp, reach_of, settle, warm_up_updates, widening
 from .update import ResidualUpdate
 
 _CALIBRATION_SHARE = 0.25  # of a budget of steps or seconds: no further level starts after it
@@ -138,7 +129,7 @@ class TrainResidualAgent(TrainAgent):
     def calibrate(self, base: Results, seconds: float) -> bool:
         """Find the bound. The episodes that it takes are the warm-up, and feed the buffer."""
         asked, train, tuning = self.cfg.residual.bound, self.cfg.train, self._tuning
-        began, level, returns = time.perf_counter(), None, base.returns
+        began, level, returns, reach = time.perf_counter(), None, base.returns, reach_of(self.cfg)
 
         def has_budget() -> bool:
             steps = self.env_steps / (train.max_env_steps or math.inf)
@@ -149,14 +140,15 @@ class TrainResidualAgent(TrainAgent):
             # A weak base needs a large correction, but on a robot a large one can do harm.
             zero = partial(self.random_return, len(returns))
             calibrator = Calibrator(base, zero, bold=not self.lone)
-            found = calibrator.search(list(LEVELS), self._play_for_buffer, has_budget)
-            level, asked = found.chosen, bound_for(found.chosen)
-            calibrator.explain(found, "residual.bound")
+            levels = list(reach.levels)
+            found = calibrator.search(levels, self._play_for_buffer, has_budget, reach.starts_high)
+            level, asked = found.chosen, reach.bound(found.chosen)
+            calibrator.explain(found, f"the action noise level is {level:g}", "residual.bound")
             say(
                 f"auto: residual.bound={asked:g}, chosen from that noise level. Actions are scaled "
                 f"to [-1, 1], and the correction can move each by up to {asked:g}."
             )
-        tuning.bound, tuning.noise_std = asked, noise_for(level, asked)
+        tuning.bound, tuning.noise_std = asked, reach.noise(level, asked)
         if level is None:
             self._play_for_buffer(self._noise_std)
         return True
@@ -313,6 +305,7 @@ class TrainResidualAgent(TrainAgent):
         result = self.sum_up(final, f" Evaluation used another {self.eval_steps:,} steps.")
         chosen = {
             "residual.bound": self._bound,
+            "residual.n_proposals": self.residual.shape.n_proposals,
             "train.noise_std": self._noise_std,
             **{f"train.{name}": getattr(self.cfg.train, name) for name in SETTLED},
         }

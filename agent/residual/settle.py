@@ -2,16 +2,15 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...util.schema import AUTO
 from ..env.make import describe_task, time_limit
+from ..eval.calibration import LEVELS
 from ..run.width import NARROW, width
 from .config import ResidualConfig
 
 SETTLED = ("gamma", "val_episodes", "n_steps", "updates_per_chunk", "batch_size", "buffer_size")
-# Multiples of the highest noise that the base bears.
-_BOUND_PER_LEVEL, _NOISE_PER_LEVEL = 10.0, 0.7
 _LOWEST_BOUND, _HIGHEST_BOUND = 0.1, 1.0
 _EPISODES, _COSTLY_EPISODES, _MOST_EPISODES = 32, 8, 256
 _N_STEPS, _BATCH_SIZE, _BUFFER_SIZE = 16, 256, 200_000
@@ -19,6 +18,34 @@ _WIDE_N_STEPS, _WIDE_UPDATES, _CHUNKS_PER_COPY = 8, 256, 256  # the second is fo
 _FEWEST_WARM_UP_UPDATES = 500
 _RAMP_UPDATES = 4000
 _STALL_UPDATES, _STALLED_BELOW = 12_000, 0.75  # the second is a success rate
+
+
+class Reach(NamedTuple):
+    """How far the correction may stray from the base."""
+
+    # Multiples of the level: the highest noise that the base bears.
+    bound_per_level: float
+    noise_per_level: float
+    n_proposals: int
+    levels: tuple[float, ...]
+    starts_high: bool  # whether the highest level is tried first
+
+    def bound(self, level: float) -> float:
+        return min(max(round(self.bound_per_level * level, 6), _LOWEST_BOUND), _HIGHEST_BOUND)
+
+    def noise(self, level: float | None, bound: float) -> float:
+        """With a typed bound no level is measured, so it is the one that would give that bound."""
+        return round(self.noise_per_level * (level or bound / self.bound_per_level), 6)
+
+
+_NEAR = Reach(10.0, 0.7, n_proposals=8, levels=LEVELS, starts_high=False)
+# Higher levels would give no larger bound. So wide a correction gains little from proposals.
+_FAR = Reach(20.0, 1.0, n_proposals=1, levels=LEVELS[:4], starts_high=True)
+
+
+def reach_of(cfg: ResidualConfig) -> Reach:
+    """Far where every step is rewarded, unless the one environment may be a robot."""
+    return _FAR if cfg.env.success_key is None and cfg.env.n_envs > 1 else _NEAR
 
 
 def settle(cfg: ResidualConfig, act_steps: int) -> ResidualConfig:
@@ -47,6 +74,8 @@ def settle(cfg: ResidualConfig, act_steps: int) -> ResidualConfig:
     if describe_task(cfg.env).batched:  # all its copies step anyway, and pairing is lost
         values["val_episodes"] = max(_EPISODES, min(n_envs, _MOST_EPISODES))
     chosen = {name: value for name, value in values.items() if getattr(train, name) == AUTO}
+    if cfg.residual.n_proposals == AUTO:
+        cfg = replace(cfg, residual=replace(cfg.residual, n_proposals=reach_of(cfg).n_proposals))
     return replace(cfg, train=replace(train, **chosen))
 
 
@@ -54,11 +83,6 @@ def warm_up_updates(cfg: ResidualConfig, n_chunks: int) -> int:
     """For the critics alone, on a buffer of `n_chunks`."""
     rate = min(1.0, cfg.train.updates_per_chunk) if cfg.env.n_envs > NARROW else 1.0
     return max(_FEWEST_WARM_UP_UPDATES, int(rate * n_chunks) // 2)
-
-
-def bound_for(level: float) -> float:
-    """`level` is the highest noise that the base bears."""
-    return min(max(round(_BOUND_PER_LEVEL * level, 6), _LOWEST_BOUND), _HIGHEST_BOUND)
 
 
 def ramp(updates: int) -> float:
@@ -78,8 +102,3 @@ def widening(bound: float, updates: int) -> float:
     It rises to 2, since a calibration on a few dozen episodes can be a level too low.
     """
     return 1 + ramp(updates) * (min(2, _HIGHEST_BOUND / bound) - 1)
-
-
-def noise_for(level: float | None, bound: float) -> float:
-    """With a typed bound no level is measured, so it is the one that would give that bound."""
-    return round(_NOISE_PER_LEVEL * (level or bound / _BOUND_PER_LEVEL), 6)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -70,13 +71,14 @@ def skilled(demos, tmp_path_factory):
 @pytest.mark.parametrize(
     ("task", "expected"),
     [
-        ((1000, 4, False), (0.9697, 0.85, 32, 32)),  # Hopper
-        ((200, 4, True), (0.98, 0.9, 50, 96)),  # door
-        ((300, 8, True), (0.9737, 0.9, 38, 64)),  # Push-T: 37.5 chunks
-        ((800, 4, True), (0.995, 0.9, 128, 32)),
-        ((50, 1, True), (0.98, 0.975, 50, 128)),
-        ((20, 4, True), (0.95, 0.9, 32, 128)),
-        ((None, 1, False), (0.98, 0.9, 32, 32)),
+        ((1000, 4, False, True), (0.9697, 0.85, 32, 32)),  # Hopper, with one tuned step
+        ((1000, 4, False, False), (0.99, 0.95, 32, 32)),  # and with ten
+        ((200, 4, True, True), (0.98, 0.9, 50, 96)),  # door
+        ((300, 8, True, False), (0.9737, 0.9, 38, 64)),  # Push-T: 37.5 chunks
+        ((800, 4, True, True), (0.995, 0.9, 128, 32)),
+        ((50, 1, True, False), (0.98, 0.975, 50, 128)),
+        ((20, 4, True, True), (0.95, 0.9, 32, 128)),
+        ((None, 1, False, True), (0.98, 0.9, 32, 32)),
     ],
 )
 def test_horizons_follow_the_time_limit_and_the_chunk(task, expected):
@@ -161,8 +163,10 @@ def test_the_guard_cuts_by_the_fall_bears_a_small_one_twice_and_relents():
 
 
 def test_an_update_is_as_large_as_its_nearer_limit_says():
-    assert update_size(kl=0.02, clip_range=0.2, move_in_noise=0.11) == pytest.approx(1)
-    assert update_size(kl=0.02, clip_range=0.2, move_in_noise=0.44) == pytest.approx(2)
+    at_the_kl_limit = partial(update_size, kl=0.02, clip_range=0.2)
+    assert at_the_kl_limit(move_in_noise=0.11, has_goal=True) == pytest.approx(1)
+    assert at_the_kl_limit(move_in_noise=0.44, has_goal=True) == pytest.approx(2)
+    assert at_the_kl_limit(move_in_noise=0.36, has_goal=False) == pytest.approx(3)
 
 
 @pytest.mark.parametrize("share", [1, 0.25])

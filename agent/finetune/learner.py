@@ -135,7 +135,8 @@ class PPOLearner(TrainAgent):
             # The policy is still the leader, so a rollback need not repeat the warm-up.
             self.best_policy.keep_candidate(self.rollback_state())
         self.has_learned = True
-        gauge = UpdateGauge(self.update, rollout.probe_obs) if self.tuner.steers else None
+        has_goal = self.cfg.env.success_key is not None
+        gauge = UpdateGauge(self.update, rollout.probe_obs, has_goal) if self.tuner.steers else None
         metrics = self.update.run(batch, self.actor_optimizer, self.critic_optimizer)
         if gauge:
             metrics |= gauge.read(batch, metrics["approx_kl"])

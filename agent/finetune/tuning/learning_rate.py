@@ -18,7 +18,9 @@ from ..advantage import Batch
 from ..chunk_update import ChunkUpdate
 from .settle import bears_high_noise
 
-_MOVE = 0.22  # per update, as a share of the exploration noise
+# Per update, as a share of the exploration noise. A dense task's updates come more often, each
+# from fewer episodes.
+_MOVE, _DENSE_MOVE = 0.22, 0.12
 # Multiples of the nominal learning rate. The start is low: Adam's first steps are its largest.
 _START, _LEAST, _MOST = 0.01, 0.001, 10.0
 _FASTEST_CHANGE = 3.0  # per update
@@ -47,8 +49,8 @@ class ActionProbe:
 class UpdateGauge:
     """Made before an update, and read after it."""
 
-    def __init__(self, update: ChunkUpdate, obs: Observations) -> None:
-        self._update, policy = update, update.policy
+    def __init__(self, update: ChunkUpdate, obs: Observations, has_goal: bool) -> None:
+        self._update, self._has_goal, policy = update, has_goal, update.policy
         self._noise: float = policy.settings.exploration_std or 0.0
         self._probe = ActionProbe(policy, obs, update.generator) if self._noise else None
 
@@ -60,13 +62,14 @@ class UpdateGauge:
         else:
             # The logged KL is taken before each step, so it misses most of a lone epoch.
             kl = logged_kl if update.cfg.update_epochs > 1 else update.kl_so_far(batch)
-            size = update_size(kl, update.objective.cfg.clip_range, move)
+            size = update_size(kl, update.objective.cfg.clip_range, move, self._has_goal)
         return {"update_size": size, **({"action_move": move} if self._probe else {})}
 
 
-def update_size(kl: float, clip_range: float, move_in_noise: float) -> float:
+def update_size(kl: float, clip_range: float, move_in_noise: float, has_goal: bool) -> float:
     """1 for an update that just reaches the nearer limit."""
-    return max(math.sqrt(2 * max(kl, 0.0)) / clip_range, move_in_noise / _MOVE)
+    most_move = _MOVE if has_goal else _DENSE_MOVE
+    return max(math.sqrt(2 * max(kl, 0.0)) / clip_range, move_in_noise / most_move)
 
 
 def highest_scale(policy: PolicySettings, clip_range: float) -> float:

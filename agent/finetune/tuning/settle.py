@@ -33,17 +33,21 @@ class TaskDefaults(NamedTuple):
     val_episodes: int
 
 
-def task_defaults(limit: int | None, chunk: int, has_goal: bool) -> TaskDefaults:
+def task_defaults(limit: int | None, chunk: int, has_goal: bool, noisy: bool) -> TaskDefaults:
     """A task with a goal is judged by how an episode ends, so both horizons span a whole one.
 
-    Any other pays as it goes: short horizons then give less noise and more frequent updates.
+    Any other pays as it goes: short horizons then give less noise and more frequent updates. The
+    shortest suit only a `noisy` policy. With little noise, it would risk a fall for a quick gain.
     """
     limit = limit or USUAL_LIMIT
     chunks = math.ceil(limit / chunk)
-    horizon = min(max(chunks, 20), 1000 if has_goal else max(33, 50 / chunk))
-    gae_lambda = 0.9 if chunk == 1 else 0.85
     if has_goal:  # with a shorter look ahead, the policy follows the critic's errors
-        gae_lambda = round(max(0.9, 1 - chunk / _LOOK_AHEAD), 3)
+        longest, gae_lambda = 1000.0, round(max(0.9, 1 - chunk / _LOOK_AHEAD), 3)
+    elif noisy:
+        longest, gae_lambda = max(33, 50 / chunk), 0.9 if chunk == 1 else 0.85
+    else:
+        longest, gae_lambda = 100, 0.95
+    horizon = min(max(chunks, 20), longest)
     return TaskDefaults(
         gamma=round(1 - 1 / horizon, 4),
         gae_lambda=gae_lambda,
@@ -85,7 +89,7 @@ def settle(cfg: Config, action_dim: int) -> tuple[Config, set[str]]:
     """Also the names that were `auto`. Those that training finds get a stand-in until it has."""
     has_goal, levels = cfg.env.success_key is not None, noise_levels(cfg.policy)
     limit, chunk = time_limit(cfg.env), cfg.policy.executed
-    usual = task_defaults(limit, chunk, has_goal)
+    usual = task_defaults(limit, chunk, has_goal, bears_high_noise(cfg.policy))
     decisions = min(getattr(cfg.policy, "tuned_steps", 1), 2)
     values: dict[str, Any] = {
         **usual._asdict(),

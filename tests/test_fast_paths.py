@@ -16,7 +16,9 @@ from policytune.agent.finetune.advantage import draw_traces, gae_estimator, make
 from policytune.agent.finetune.minibatch import minibatches
 from policytune.agent.finetune.objective import value_loss
 from policytune.model.network.linear import onednn_works, use_kernel
+from policytune.model.network.mish import mish
 from policytune.model.network.mlp import ResidualMLP
+from policytune.model.network.reuse import fixed_weights
 from policytune.util import cpu
 from policytune.util.optimizer import AdamW
 from policytune.util.seeding import seeded_init
@@ -52,6 +54,39 @@ def test_folding_and_kernels_change_no_output_or_gradient(kernel, blocks, layer_
         results.append((output.detach(), gradients(mlp)))
     for ours, plain in zip(*results, strict=True):
         assert_same(ours, plain)
+
+
+@pytest.mark.skipif(not onednn_works(), reason="this torch has no oneDNN")
+def test_weights_are_packed_for_one_rollout_only():
+    with seeded_init(0, "test"):
+        mlp, x = ResidualMLP(9, 128, 1, 4, "relu", False), torch.randn(100, 9)
+    for _ in range(2):
+        with torch.no_grad():
+            mlp.blocks[0].l1.weight.mul_(2)
+            use_kernel(mlp, "torch")
+            plain = mlp(x)
+        use_kernel(mlp, "onednn")
+        with fixed_weights(), torch.inference_mode():
+            assert_same(mlp(x), plain)
+            assert_same(mlp(x[:40]), plain[:40])
+
+
+def test_mish_and_its_slope_are_torchs_however_large_the_input():
+    x = torch.cat([torch.linspace(-30, 30, 2**14), torch.tensor([-1e30, -200, 200, 1e30])])
+    exact = x.double().requires_grad_()
+    ours, plain = mish(x.requires_grad_()), torch.nn.functional.mish(exact)
+    assert type(ours.grad_fn) is not type(plain.grad_fn)
+    (ours.sum() + plain.sum()).backward()
+    torch.testing.assert_close(ours, plain.float())
+    torch.testing.assert_close(x.grad, exact.grad.float())
+
+
+def test_mish_can_be_differentiated_twice():
+    x, curvatures = torch.linspace(-5, 5, 2**14, requires_grad=True), []
+    for function in (mish, torch.nn.functional.mish):
+        (slope,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
+        curvatures += torch.autograd.grad(slope.sum(), x)
+    assert_same(*curvatures)
 
 
 @pytest.mark.parametrize(

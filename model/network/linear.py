@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from ...util.console import warn
 from ...util.cpu import fastest_kernel
+from .reuse import reused, weights_are_fixed
 
-# oneDNN repacks the weights on each call, which only large products repay.
+# oneDNN must pack the weights into its own layout, which only large products repay.
 _ONEDNN_MIN_ROWS = 32
 _ONEDNN_MIN_WIDTH = 128
 
@@ -19,6 +20,8 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if self.onednn and input.is_cpu and input.ndim == 2 and len(input) >= _ONEDNN_MIN_ROWS:
+            if weights_are_fixed():
+                return _product(input, reused(_packed, self.weight), self.bias)
             return _OneDNNLinear.apply(input, self.weight, self.bias)
         return nn.functional.linear(input, self.weight, self.bias)
 
@@ -43,9 +46,13 @@ def use_kernel(module: nn.Module, kernel: str) -> None:
 def onednn_works() -> bool:
     """The operator is private to torch, so try it before relying on it."""
     try:
-        return bool((_product(torch.ones(2, 3), torch.ones(4, 3)) == 3).all())
+        return bool((_product(torch.ones(2, 3), _packed(torch.ones(4, 3))) == 3).all())
     except (AttributeError, RuntimeError, NotImplementedError):
         return False
+
+
+def _packed(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), None)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .linear import Linear
+from .mish import mish
 from .reuse import reused
 from .settings import CriticSettings, MLPSettings
 
@@ -18,7 +19,7 @@ _SMALL_ROW_NORM = 0.01
 
 ACTIVATIONS: dict[str, Function] = {
     "relu": torch.relu,
-    "mish": functional.mish,
+    "mish": mish,
     "tanh": torch.tanh,
     "silu": functional.silu,
     "gelu": functional.gelu,

@@ -1,31 +1,20 @@
 #!/usr/bin/env bash
-# Makes a base policy for benchmarks/untuned.py or few_steps.py in runs/bases/TASK, on one core.
-#   bash benchmarks/bases.sh TASK [DATASET]     door and pusht need their DATASET
+# Makes a base policy of docs/autotune.md or residual.md in runs/bases/TASK, on one core.
+#   bash benchmarks/bases.sh TASK [DATASET]     door needs its DATASET
 set -euo pipefail
 task=$1
 examples=$(dirname "$0")/../examples
-demos=${task/walker2d/walker2d_later}
 # Fixed, and not what pretrain would choose, so that the bases stay those of the published results.
 fixed=(policy.predict=noise policy.denoising_steps=20 policy.act_steps=null network.width=512
     network.depth=3 dataset.relative_actions=[] train.learning_rate=1e-3 train.batch_size=256
     policy.horizon_steps=4 policy.cond_steps=1)
 pretrain() { policytune pretrain wandb=null n_threads=1 logdir="runs/bases/$task" "${fixed[@]}" "$@"; }
 briefly() { pretrain seed=100 train.val_freq=100000 n_episodes=32 "$@"; }
-recorded() {
-    bash "$(dirname "$0")/demos.sh" "$demos"
-    briefly dataset.path="runs/demos/$demos/dataset.npz" "$@"
-}
 
 case $task in
     hopper) briefly task=hopper dataset.path='${shipped:hopper.npz}' train.n_batches=3000 ;;
-    walker2d | halfcheetah) recorded task="$task" train.n_batches=5000 ;;
-    pusher) recorded task=gym env.name=Pusher-v5 train.n_batches=5000 ;;
     door) pretrain task=door dataset.path="$2" policy.predict=x0 dataset.action_scaling=bounds \
         train.n_batches=8000 ;;
-    pusht) pretrain task=pusht dataset.path="$2" policy.cond_steps=2 policy.horizon_steps=8 \
-        network.width=256 network.depth=5 dataset.held_out=0 train.n_batches=40000 \
-        train.learning_rate=2e-3 train.val_freq=10000 ;;
-    pick_place) recorded task=metaworld_sparse env.kwargs.task=pick-place-v3 train.n_batches=2000 ;;
     pick_place_recipe) # what that recipe pretrains
         bash "$(dirname "$0")/demos.sh" pick_place
         policytune experiment=pick_place dataset.path=runs/demos/pick_place/dataset.npz wandb=null \
@@ -35,10 +24,5 @@ case $task in
         python "$examples/lift_demos.py" runs/demos/lift.hdf5 --episodes 10
         briefly task=lift env.end_on_success=true dataset.path=runs/demos/lift.hdf5 \
             dataset.episodes=4 train.n_batches=1000 train.val_episodes=1 n_episodes=1 ;;
-    two_cameras)
-        bash "$(dirname "$0")/demos.sh" two_cameras
-        briefly --config-dir="$examples/cfg" task=two_cameras dataset.path=runs/demos/two_cameras \
-            dataset.episodes=30 train.n_batches=1000 train.batch_size=64 network.width=256 ;;
-    peg_insert) recorded task=metaworld_sparse env.kwargs.task=peg-insert-side-v3 train.n_batches=2000 ;;
     *) echo "There is no base for $task." >&2; exit 2 ;;
 esac

@@ -23,10 +23,8 @@ from_script() { # a Meta-World task, and how many episodes
 case $1 in
     # Walker2d's return can double in ten iterations, so a teacher that is checked rarely overshoots.
     walker2d) from_teacher task=walker2d train.target_return=2400 train.val_freq=2 ;;
-    walker2d_later) from_teacher task=walker2d train.target_return=2600 ;;
     halfcheetah) from_teacher task=halfcheetah train.target_return=4300 train.gamma=0.98 \
         train.gae_lambda=0.92 policy.noise_std=0.5 ;;
-    pusher) from_teacher task=gym env.name=Pusher-v5 train.max_env_steps=100000 ;;
     pendulum) from_teacher task=gym env.name=InvertedDoublePendulum-v5 train.max_env_steps=20000 ;;
     swimmer) from_teacher task=gym env.name=Swimmer-v5 train.max_env_steps=60000 ;;
     reacher) from_teacher task=gym env.name=Reacher-v5 train.max_env_steps=30000 ;;
@@ -35,6 +33,5 @@ case $1 in
     two_cameras) python "$here/../examples/two_cameras.py" "$out" ;;
     window_open) from_script window-open-v3 2 ;;
     pick_place) from_script pick-place-v3 6 ;;
-    peg_insert) from_script peg-insert-side-v3 3 ;;
     *) echo "There are no demonstrations to record for $1." >&2; exit 2 ;;
 esac

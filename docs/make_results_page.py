@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
@@ -52,6 +53,11 @@ PUBLISHED = {
 }
 
 
+@cache
+def records() -> list[Record]:
+    return read_records(FOLDER)
+
+
 def seeds(row: str) -> list[dict[str, Any]]:
     """Each run's result, with its config under `config`."""
     return [
@@ -82,7 +88,7 @@ def table(head: str, rows: Iterable[Iterable[str]]) -> str:
 def by_seed(runs: list[Record]) -> str:
     """The mean score, each seed's, and the mean CPU seconds."""
     if not runs:
-        return "not run"
+        return ""
     small = max(abs(run.score) for run in runs) < 100
     form = ".1%" if TASKS[runs[0].task].measure == "success" else ",.1f" if small else ",.0f"
     each = "; ".join(f"{run.score:{form}}" for run in runs)
@@ -91,18 +97,15 @@ def by_seed(runs: list[Record]) -> str:
 
 
 def suite_table() -> str:
-    records = read_records(FOLDER)
-
     def cells(name: str, version: str) -> list[str]:
         task = TASKS[name]
         title = f"`{name}`: {task.about}" + (", set aside" if task.set_aside else "")
         steps = f"{task.finetune_steps // 1000:,}; {task.residual_steps // 1000:,}"
-        found = [by_seed(summary.runs_of(records, name, x, version)) for x in METHODS]
-        if version:  # which had no such job
-            steps, found[-1] = steps.partition(";")[0], ""
+        found = [by_seed(summary.runs_of(records(), name, x, version)) for x in METHODS]
+        steps = steps if found[-1] else steps.partition(";")[0]
         return [f"`{name}`, at `{version}`" if version else title, steps, *found]
 
-    earlier = {(run.task, run.version) for run in records if run.version}
+    earlier = {(run.task, run.version) for run in records() if run.version}
     rows = sorted(
         [*((name, "") for name in TASKS), *earlier], key=lambda x: ([*TASKS].index(x[0]), x)
     )
@@ -117,17 +120,17 @@ def overall_table() -> str:
         estimate = summary.interquartile_mean(pool.final_scores(method))
         return "{:.2f} [{:.2f}, {:.2f}]".format(*map(float, estimate))
 
-    pools = summary.pools(read_records(FOLDER))
+    pools = summary.pools(records())
     rows = ([str(len(pool.tasks)), *(cell(pool, x) for x in METHODS)] for pool in pools)
     return table("Tasks | `pretrain` | `finetune` | `residual`", rows)
 
 
 def mean_score(task: str, method: str) -> float:
-    return fmean(run.score for run in summary.runs_of(read_records(FOLDER), task, method))
+    return fmean(run.score for run in summary.runs_of(records(), task, method))
 
 
 def data_return(task: str) -> float:
-    return summary.runs_of(read_records(FOLDER), task, CLONE)[0].notes["data_return"]
+    return summary.runs_of(records(), task, CLONE)[0].notes["data_return"]
 
 
 def against_recipes_table() -> str:
@@ -138,7 +141,7 @@ def against_recipes_table() -> str:
                 f"{mean_score(task, CLONE) / data_return(task):.0%} of {data_return(task):,.0f}"
             )
         recipe = scores(task, "final").mean()
-        runs = summary.runs_of(read_records(FOLDER), task, "finetune")
+        runs = summary.runs_of(records(), task, "finetune")
         passed = (next((x[0] for x in run.curve if x[2] >= 0.95 * recipe), None) for run in runs)
         steps = "; ".join(f"{x / 1e6:.2f}" if x else "never" for x in passed)
         return [f"`{task}`", cloned, f"{mean_score(task, 'finetune') / recipe:.1%}", steps]
@@ -223,7 +226,7 @@ def page(name: str) -> str:
 
 
 def draw_figures() -> None:
-    summary.plot(read_records(FOLDER), DOCS / "figures" / "suite.svg")
+    summary.plot(records(), DOCS / "figures" / "suite.svg")
     with tempfile.TemporaryDirectory() as folder:
         policytune.run("report", [f"runs='{RUNS}'", f"logdir='{folder}/report'"])
         for name in drawn():

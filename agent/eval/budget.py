@@ -18,12 +18,13 @@ class UsualBudget(NamedTuple):
         """`allowed` is the run's own budget, if that is given in steps."""
         length = max(episode_steps, self.shortest)
         fewest, most, flat = (_rounded(n * length) for n in (self.fewest, self.most, self.flat))
-        text = (
-            f"budget: episodes here last about {_rounded(episode_steps):,} steps. On such tasks, "
-            f"{method} usually needs\n  {fewest:,} to {most:,} steps for most of its gain."
-        )
+        span = f"{fewest:,} to {most:,} steps for most of its gain"
+        text = f"budget: episodes here last about {_rounded(episode_steps):,} steps. "
         if episode_steps < self.shortest:
-            text += "\n  That estimate comes from longer episodes, so fewer may do."
+            text += f"On tasks with longer episodes, {method} usually needs\n  {span}."
+            text += " This task may need fewer steps."
+        else:
+            text += f"On such tasks, {method} usually needs\n  {span}."
         if flat:
             text += f"\n  The curve can look flat for the first {flat:,} steps."
         if allowed and allowed < fewest:

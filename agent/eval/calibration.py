@@ -89,24 +89,25 @@ class Calibrator:
         chosen, tried, finished = calibration
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
+        hurts = chosen in tried and not self.keeps_most(tried[chosen])
         if not finished:
-            reason = "It is a cautious guess, since the budget is too small for a full search."
+            reason = "This is a cautious guess: the budget was too small to test more levels."
         elif self.rarely_succeeds() and self._bold:
             reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():
             reason = "It is kept low, since the base policy rarely succeeds."
+        elif hurts:
+            reason = "This is the lowest level."
         else:
             reason = (
-                f"The search takes the most noise at which the base policy's {name} stays above "
-                f"{self._kept:.2g} times its value without noise."
+                "This is the highest level tested at which the base policy keeps "
+                f"{self._kept:.0%} of its noise-free {name}."
             )
-        scores = [f"{self._base.score[name]:{form}} with none"]
-        scores += [f"{tried[level].score[name]:{form}} with {level:g}" for level in sorted(tried)]
-        say(
-            f"auto: {choice}. {reason}\n"
-            f"  {name.capitalize()} on the validation episodes, by noise: {', '.join(scores)}."
-        )
-        if chosen in tried and not self.keeps_most(tried[chosen]):
+        scores = [f"{self._base.score[name]:{form}} with no noise"]
+        scores += [f"{tried[x].score[name]:{form}} with noise {x:g}" for x in sorted(tried)]
+        say(f"Noise test: the base policy's validation {name} is {', '.join(scores)}.")
+        say(f"auto: {choice}. {reason}")
+        if hurts:
             warn(
                 f"Even the lowest exploration noise, {chosen:g}, greatly lowers the {name}, so the "
                 "policy may learn slowly. Pretrain it on more varied demonstrations, or set a "

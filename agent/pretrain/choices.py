@@ -70,15 +70,13 @@ def _sampler(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Cho
         predicts_x0 = "policy.predict" in cfg.left_open or policy.predict == "x0"
         if predicts_x0 and not policy.ddim_steps and (policy.ft_denoising_steps or 0) <= 5:
             values["policy.denoising_steps"] = 5
-        yield Choice(values, f"{_explains(left)}, and these settings suit nearly unimodal actions")
+        yield Choice(values, f"the actions look nearly unimodal ({_explains(left)})")
     elif numbers > _WIDE_CHUNK or (is_mlp and left is None):
         reason = f"for a chunk of {numbers} values, the noise is harder to learn than the chunk"
         yield Choice({"policy.predict": "x0"}, reason)
     elif is_mlp and left is not None:
         values = {"policy.predict": "noise", "policy.denoising_steps": 20}
-        yield Choice(
-            values, f"{_explains(left)}, and these settings suit noisy or multimodal actions"
-        )
+        yield Choice(values, f"the actions look noisy or multimodal ({_explains(left, 'only ')})")
 
 
 def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:
@@ -123,5 +121,5 @@ def _is_varied(found: Survey) -> bool:
     return found.unexplained is None or found.unexplained >= _VARIED
 
 
-def _explains(left: float) -> str:
-    return f"a quick regression on the state explains {1 - left:.0%} of the action variance"
+def _explains(left: float, only: str = "") -> str:
+    return f"a quick regression on the state explains {only}{1 - left:.0%} of their variance"

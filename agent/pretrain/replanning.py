@@ -20,13 +20,14 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
         steps //= 2
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
-    scores = (f"{x.score[name]:{number_format(score, name)}} with {n}" for n, x in tried.items())
+    form, episodes = number_format(score, name), len(tried[horizon].returns)
+    scores = ", ".join(f"{x.score[name]:{form}} executing {n}" for n, x in tried.items())
     if steps < horizon:
-        verdict = "executing fewer actions of each chunk scored clearly better"
+        verdict = f"executing {steps} of each chunk's {horizon} actions scored clearly better"
     else:
-        verdict = "the whole chunk. Any gain from executing fewer actions is small or uncertain"
-    episodes = len(tried[horizon].returns)
-    return steps, f"{verdict} ({name} {', '.join(scores)}; {episodes} episodes each)"
+        verdict = "the policy executes each chunk in full, since replanning sooner"
+        verdict += " gave no large and significant gain"
+    return steps, f"{verdict} ({name} on {episodes} episodes: {scores})"
 
 
 def _is_worth_it(shorter: Results, longer: Results) -> bool:

@@ -88,8 +88,8 @@ def _check_numbers(
         error = fit.replay_error = replay.replay_error(states, fit.replays)
         follows = error < replay.MOST_ERROR
         say(
-            f"  replayed the actions of {len(fit.replays)} episodes: the simulated states differ "
-            f"from the recorded ones by {error:.1%} of the distance that they move"
+            f"  replayed the actions of {len(fit.replays)} episodes: the error in the simulated "
+            f"states is {error:.1%} of the recorded motion"
         )
         if error > replay.EXACT:
             causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))

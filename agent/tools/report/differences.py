@@ -34,7 +34,7 @@ def difference_table(section: Section) -> Table | None:
                 **{key: group.shown.get(key) or "" for key in section.named if key != "checkpoint"},
                 "seed": str(run.config.get("seed")) if len(seeds) > 1 else "",
                 "checkpoint": comparison["checkpoint"],
-                "minus": comparison["against"],
+                "compared with": comparison["against"],
                 "difference": f"{name} {describe_difference(estimate, name)}",
                 "p": describe_p(estimate.p_value).removeprefix("p ").removeprefix("= "),
                 "verdict": estimate.verdict + ("" if comparison["paired"] else " (unpaired)"),

@@ -3,7 +3,6 @@
 #   bash benchmarks/bases.sh TASK [DATASET]     door needs its DATASET
 set -euo pipefail
 task=$1
-examples=$(dirname "$0")/../examples
 # Fixed, and not what pretrain would choose, so that the bases stay those of the published results.
 fixed=(policy.predict=noise policy.denoising_steps=20 policy.act_steps=null network.width=512
     network.depth=3 dataset.relative_actions=[] train.learning_rate=1e-3 train.batch_size=256
@@ -20,9 +19,5 @@ case $task in
         policytune experiment=pick_place dataset.path=runs/demos/pick_place/dataset.npz wandb=null \
             n_threads=1 n_episodes=32 train.val_episodes=1 train.max_env_steps=1 logdir=runs/recipe
         mkdir -p runs/bases && cp -r runs/recipe/pretrain "runs/bases/$task" ;;
-    lift)
-        python "$examples/lift_demos.py" runs/demos/lift.hdf5 --episodes 10
-        briefly task=lift env.end_on_success=true dataset.path=runs/demos/lift.hdf5 \
-            dataset.episodes=4 train.n_batches=1000 train.val_episodes=1 n_episodes=1 ;;
     *) echo "There is no base for $task." >&2; exit 2 ;;
 esac

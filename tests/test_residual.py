@@ -322,16 +322,23 @@ def test_a_stalled_bound_doubles_gradually_and_never_passes_1():
 
 
 @pytest.mark.parametrize(
-    ("keys", "noise", "proposals"),
-    [([], 0.05, 1), (["env.n_envs=1"], 0.14, 8), (["env.success_key=success"], 0.14, 8)],
-)  # fmt: skip
-def test_a_dense_task_reaches_far_with_one_proposal(base, monkeypatch, keys, noise, proposals):
-    monkeypatch.setattr(Calibrator, "keeps_most", lambda *_: True)
+    ("key", "bears", "expected"),
+    [
+        ("env.success_key=null", True, (1.0, 0.05, 1)),
+        ("env.success_key=null", False, (0.2, 0.005, 1)),
+        ("env.success_key=success", True, (1.0, 0.14, 8)),
+        ("env.n_envs=1", False, (0.1, 0.0035, 8)),
+    ],
+)
+def test_the_reach_follows_the_task_and_the_noise_that_is_borne(
+    base, monkeypatch, key, bears, expected
+):
+    monkeypatch.setattr(Calibrator, "keeps_most", lambda *_: bears)
     monkeypatch.setattr(Calibrator, "rarely_succeeds", lambda _: False)
-    brief = [*BRIEF[:-1], f"base_policy_path={base}", "train.n_train_itr=1", "env.success_key=null"]
-    auto = policytune.run("residual", [*brief, *keys])["auto"]
-    chosen = auto["residual.bound"], auto["train.noise_std"], auto["residual.n_proposals"]
-    assert chosen == (1.0, noise, proposals)
+    keys = [*BRIEF[:-1], f"base_policy_path={base}", "train.n_train_itr=1", key]
+    auto = policytune.run("residual", keys)["auto"]
+    names = "residual.bound", "train.noise_std", "residual.n_proposals"
+    assert tuple(auto[name] for name in names) == expected
 
 
 def test_with_no_gain_the_base_itself_is_returned(base):

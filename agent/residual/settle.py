@@ -11,7 +11,7 @@ from ..run.width import NARROW, width
 from .config import ResidualConfig
 
 SETTLED = ("gamma", "val_episodes", "n_steps", "updates_per_chunk", "batch_size", "buffer_size")
-_LOWEST_BOUND, _HIGHEST_BOUND = 0.1, 1.0
+_HIGHEST_BOUND = 1.0
 _EPISODES, _COSTLY_EPISODES, _MOST_EPISODES = 32, 8, 256
 _N_STEPS, _BATCH_SIZE, _BUFFER_SIZE = 16, 256, 200_000
 _WIDE_N_STEPS, _WIDE_UPDATES, _CHUNKS_PER_COPY = 8, 256, 256  # the second is for an iteration
@@ -24,28 +24,29 @@ class Reach(NamedTuple):
     """How far the correction may stray from the base."""
 
     # Multiples of the level: the highest noise that the base bears.
-    bound_per_level: float
-    noise_per_level: float
-    n_proposals: int
-    levels: tuple[float, ...]
-    starts_high: bool  # whether the highest level is tried first
+    bound_per_level: float = 10.0
+    noise_per_level: float = 0.7
+    lowest_bound: float = 0.2
+    n_proposals: int = 8
+    levels: tuple[float, ...] = LEVELS
+    starts_high: bool = False  # whether the highest level is tried first
 
     def bound(self, level: float) -> float:
-        return min(max(round(self.bound_per_level * level, 6), _LOWEST_BOUND), _HIGHEST_BOUND)
+        return min(max(round(self.bound_per_level * level, 6), self.lowest_bound), _HIGHEST_BOUND)
 
     def noise(self, level: float | None, bound: float) -> float:
         """With a typed bound no level is measured, so it is the one that would give that bound."""
         return round(self.noise_per_level * (level or bound / self.bound_per_level), 6)
 
 
-_NEAR = Reach(10.0, 0.7, n_proposals=8, levels=LEVELS, starts_high=False)
-# Higher levels would give no larger bound. So wide a correction gains little from proposals.
-_FAR = Reach(20.0, 1.0, n_proposals=1, levels=LEVELS[:4], starts_high=True)
-
-
 def reach_of(cfg: ResidualConfig) -> Reach:
-    """Far where every step is rewarded, unless the one environment may be a robot."""
-    return _FAR if cfg.env.success_key is None and cfg.env.n_envs > 1 else _NEAR
+    if cfg.env.n_envs == 1:  # it may be a robot
+        return Reach(lowest_bound=0.1)
+    if cfg.env.success_key:
+        return Reach()
+    # Dense rewards guide a wide correction, which gains little from proposals. Levels above these
+    # would give no larger bound.
+    return Reach(20.0, 1.0, n_proposals=1, levels=LEVELS[:4], starts_high=True)
 
 
 def settle(cfg: ResidualConfig, act_steps: int) -> ResidualConfig:

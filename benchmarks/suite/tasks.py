@@ -53,7 +53,7 @@ TASKS = {
     "swimmer": Task("dense", _gym("Swimmer-v5"), 500_000, 100_000, (0, 360)),
     "pendulum": Task("unstable", _gym("InvertedDoublePendulum-v5"), 500_000, 25_000, (50, 9360)),
     "door": Task("human data", _DOOR, 800_000, 60_000, dataset=None),
-    "pusht": Task("human data", ["task=pusht"], 300_000, 100_000, dataset=None),
+    "pusht": Task("human data", ["task=pusht"], 300_000, 300_000, dataset=None),
     "pick_place": Task("sparse, scripted data", _PICK_PLACE, 800_000, 100_000),
     "two_cameras": Task(
         "images, scripted data", _CAMERAS, 100_000, 20_000, dataset="runs/demos/{name}"

@@ -5,6 +5,7 @@ import shutil
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from policytune.agent.env.base import View
 from policytune.agent.env.config import EnvConfig
 from policytune.agent.env.make import describe_env
 from policytune.agent.env.vector import make_vector_env
+from policytune.agent.eval import pace
 from policytune.agent.eval.calibration import Calibrator
 from policytune.agent.policies.policy_file import read_actor, read_policy
 from policytune.agent.residual import residual_agent, settle
@@ -339,6 +341,24 @@ def test_the_reach_follows_the_task_and_the_noise_that_is_borne(
     auto = policytune.run("residual", keys)["auto"]
     names = "residual.bound", "train.noise_std", "residual.n_proposals"
     assert tuple(auto[name] for name in names) == expected
+
+
+def test_under_a_budget_of_seconds_cheap_evaluations_come_sooner(base, monkeypatch):
+    now, timed = [0.0], pace.TimedPace()
+    with monkeypatch.context() as patch:
+        patch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+        assert not timed.is_due(25)
+        timed.note_evaluation(2)
+        now[0] = 9.9
+        assert not timed.is_due(25)
+        now[0] = 10.1
+        assert timed.is_due(25) and not timed.is_due(100)
+    monkeypatch.setattr(pace.TimedPace, "is_due", lambda *_: True)
+    monkeypatch.setattr(pace.Pace, "has_earned_evaluation", lambda *_: False)
+    keys = [*BRIEF, f"base_policy_path={base}", "train.n_train_itr=2", "train.val_freq=null"]
+    for budget, evaluated in (("null", False), ("600", True)):
+        policytune.run("residual", [*keys, f"train.max_seconds={budget}", f"logdir=run{budget}"])
+        assert ("eval/return" in metrics(f"run{budget}")[0]) == evaluated
 
 
 def test_with_no_gain_the_base_itself_is_returned(base):

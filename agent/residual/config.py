@@ -42,7 +42,7 @@ class ResidualTrainConfig:
         None, "Stop when `eval/success` reaches this.", low=0, high=1
     )
     val_freq: int | None = key(
-        None, "Iterations between evaluations; null: so that they take a third of the steps.", low=1
+        None, "Iterations between evaluations; null: spaced by their cost.", low=1
     )
     val_episodes: int = key(
         AUTO, "Episodes that choose `best.pt`, and that calibrate.", low=1, auto=True

@@ -25,7 +25,7 @@ from ..eval.budget import RESIDUAL
 from ..eval.calibration import Calibrator
 from ..eval.comparison import Results
 from ..eval.guard import Fall
-from ..eval.pace import Pace
+from ..eval.pace import Pace, TimedPace
 from ..eval.score import Score
 from ..loop import Metrics
 from ..policies.deploy import uses_noise
@@ -75,6 +75,7 @@ class TrainResidualAgent(TrainAgent):
         self.has_learned, self.guarded, self._improved = False, cfg.train.guard, False
         self.tally = EpisodeTally(None, cfg.env.success_key is not None)
         self._tuning, self._allowance = _Tuning(), Allowance(time_limit(cfg.env))
+        self._timed_pace = TimedPace()
         self._replay_file = self.folder.last.with_name("replay.pt")
         self.reports_base_first, self._batched = not self.lone, describe_task(cfg.env).batched
         self._build(describe_env(cfg.env))
@@ -186,6 +187,7 @@ class TrainResidualAgent(TrainAgent):
         if not self.update.reward_scale.usual:  # the critics first learn the base's values
             self.update.fit_scales()
             self.update.run(warm_up_updates(self.cfg, len(self.buffer)), with_actor=False)
+            self._timed_pace.restart()
         n_updates = math.ceil(train.updates_per_chunk * sum(x.reward.size for x in rollouts))
         tuning.updates, self.has_learned = tuning.updates + n_updates, True
         self._look_for_stall()
@@ -214,7 +216,7 @@ class TrainResidualAgent(TrainAgent):
         return self._allowance.episodes(self.env_steps, self.eval_steps)
 
     def play(self, stream: str, n_episodes: int, actor: Actor | None = None) -> Results:
-        before = self.env_steps + self.eval_steps
+        before, began = self.env_steps + self.eval_steps, time.perf_counter()
         if self.lone and not self.itr:  # too costly to be only looked at
             results = self._play_for_buffer(0.0)
         else:
@@ -225,6 +227,7 @@ class TrainResidualAgent(TrainAgent):
                 longest = self._allowance.limit or self._allowance.longest
                 steps = max(steps, self.cfg.env.n_envs * longest)
             self._tuning.note_evaluation(steps, self.env_steps)
+            self._timed_pace.note_evaluation(time.perf_counter() - began)
         if self._batched:
             self.buffer.close_streams(range(self.cfg.env.n_envs))
         return results
@@ -233,6 +236,8 @@ class TrainResidualAgent(TrainAgent):
         train, tuning = self.cfg.train, self._tuning
         between = _BETWEEN_COSTLY_EVALUATIONS if self.lone else _BETWEEN_EVALUATIONS
         earned = tuning.has_earned_evaluation(self.env_steps, between)
+        if train.max_seconds and not (self.lone or self._batched):  # those lose their episodes
+            earned |= self._timed_pace.is_due(self.train_seconds)
         evaluates = self.itr % train.val_freq == 0 if train.val_freq else earned
         return evaluates, self.itr % train.save_model_freq == 0
 

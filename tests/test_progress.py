@@ -18,11 +18,11 @@ from .helpers import finetuner, metrics
 
 
 def test_the_budget_follows_the_method_and_the_episodes():
-    assert RESIDUAL.describe("residual", 383.4, 60_000) == (
+    assert RESIDUAL.describe("residual", 383.4, 20_000) == (
         "budget: episodes here last about 380 steps. On such tasks, residual usually needs\n"
-        "  120,000 to 380,000 steps for most of its gain.\n"
-        "  The curve can look flat for the first 120,000 steps.\n"
-        "  This run stops at 60,000 steps. Resume it with a larger train.max_env_steps to go on."
+        "  38,000 to 380,000 steps for most of its gain.\n"
+        "  The curve can look flat for the first 38,000 steps.\n"
+        "  This run stops at 20,000 steps. Resume it with a larger train.max_env_steps to go on."
     )
     short = PPO_FROM_BASE.describe("finetune", 50, 400_000)
     assert "200,000 to 800,000 steps" in short and short.endswith("the first 160,000 steps.")

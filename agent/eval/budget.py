@@ -36,7 +36,7 @@ class UsualBudget(NamedTuple):
 # PPO's iterations take thousands of steps however short the episodes are, hence `shortest`.
 PPO_FROM_BASE = UsualBudget(fewest=1000, most=4000, flat=800, shortest=200)
 PPO_FROM_SCRATCH = UsualBudget(fewest=100, most=1000, flat=0, shortest=500)
-RESIDUAL = UsualBudget(fewest=300, most=1000, flat=300)
+RESIDUAL = UsualBudget(fewest=100, most=1000, flat=100)
 
 
 def _rounded(steps: float) -> int:

@@ -25,7 +25,7 @@ def test_the_budget_follows_the_method_and_the_episodes():
         "  This run stops at 20,000 steps. Resume it with a larger train.max_env_steps to go on."
     )
     short = PPO_FROM_BASE.describe("finetune", 50, 400_000)
-    assert "200,000 to 800,000 steps" in short and short.endswith("the first 160,000 steps.")
+    assert "at most 800,000 steps" in short and short.endswith("up to 160,000 steps.")
 
 
 def test_the_time_left_ignores_a_slow_first_iteration(monkeypatch, capsys):

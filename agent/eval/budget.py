@@ -18,15 +18,16 @@ class UsualBudget(NamedTuple):
         """`allowed` is the run's own budget, if that is given in steps."""
         length = max(episode_steps, self.shortest)
         fewest, most, flat = (_rounded(n * length) for n in (self.fewest, self.most, self.flat))
-        span = f"{fewest:,} to {most:,} steps for most of its gain"
-        text = f"budget: episodes here last about {_rounded(episode_steps):,} steps. "
-        if episode_steps < self.shortest:
-            text += f"On tasks with longer episodes, {method} usually needs\n  {span}."
-            text += " This task may need fewer steps."
-        else:
-            text += f"On such tasks, {method} usually needs\n  {span}."
+        # Short episodes have been seen to need far fewer steps, so only the upper end is given.
+        is_short = episode_steps < self.shortest
+        span = f"at most {most:,}" if is_short else f"{fewest:,} to {most:,}"
+        text = (
+            f"budget: episodes here last about {_rounded(episode_steps):,} steps. On such tasks, "
+            f"{method} usually needs\n  {span} steps for most of its gain."
+        )
         if flat:
-            text += f"\n  The curve can look flat for the first {flat:,} steps."
+            first = "up to" if is_short else "the first"
+            text += f"\n  The curve can look flat for {first} {flat:,} steps."
         if allowed and allowed < fewest:
             text += f"\n  This run stops at {allowed:,} steps."
             text += " Resume it with a larger train.max_env_steps to go on."

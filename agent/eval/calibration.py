@@ -90,8 +90,10 @@ class Calibrator:
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
         hurts = chosen in tried and not self.keeps_most(tried[chosen])
-        if not finished:
-            reason = "This is a cautious guess: the budget was too small to test more levels."
+        if not finished and chosen not in tried:
+            reason = "The budget was too small to test this level, so it is a cautious guess."
+        elif not finished:
+            reason = "The budget was too small to test higher levels."
         elif self.rarely_succeeds() and self._bold:
             reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():
@@ -99,13 +101,10 @@ class Calibrator:
         elif hurts:
             reason = "This is the lowest level."
         else:
-            reason = (
-                "This is the highest level tested at which the base policy keeps "
-                f"{self._kept:.0%} of its noise-free {name}."
-            )
+            reason = f"This is the highest level tested that did not hurt the {name} too much."
         scores = [f"{self._base.score[name]:{form}} with no noise"]
         scores += [f"{tried[x].score[name]:{form}} with noise {x:g}" for x in sorted(tried)]
-        say(f"Noise test: the base policy's validation {name} is {', '.join(scores)}.")
+        say(f"Action noise test: the base policy's {name} is {', '.join(scores)}.")
         say(f"auto: {choice}. {reason}")
         if hurts:
             warn(

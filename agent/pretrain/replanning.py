@@ -21,13 +21,15 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
     form, episodes = number_format(score, name), len(tried[horizon].returns)
-    scores = ", ".join(f"{x.score[name]:{form}} executing {n}" for n, x in tried.items())
+    shorter = min(steps, horizon // 2)
+    new, old = (f"{tried[n].score[name]:{form}}" for n in (shorter, horizon))
+    scores = f"({name} {new} against {old}, on {episodes} episodes)"
     if steps < horizon:
-        verdict = f"executing {steps} of each chunk's {horizon} actions scored clearly better"
-    else:
-        verdict = "the policy executes each chunk in full, since replanning sooner"
-        verdict += " gave no large and significant gain"
-    return steps, f"{verdict} ({name} on {episodes} episodes: {scores})"
+        return steps, f"replanning after {steps} of a chunk's {horizon} actions is better {scores}"
+    return steps, (
+        f"the policy executes all {horizon} actions of each chunk. Replanning after {shorter} "
+        f"doubles the computation, and was not clearly worth it {scores}"
+    )
 
 
 def _is_worth_it(shorter: Results, longer: Results) -> bool:

@@ -144,7 +144,9 @@ class TrainResidualAgent(TrainAgent):
             levels = list(reach.levels)
             found = calibrator.search(levels, self._play_for_buffer, has_budget, reach.starts_high)
             level, asked = found.chosen, reach.bound(found.chosen)
-            calibrator.explain(found, f"the action noise level is {level:g}", "residual.bound")
+            calibrator.explain(
+                found, f"the action noise level is set to {level:g}", "residual.bound"
+            )
             say(
                 f"auto: residual.bound={asked:g}, chosen from that noise level. Actions are scaled "
                 f"to [-1, 1], and the correction can move each by up to {asked:g}."

@@ -41,7 +41,7 @@ def read_module(path: Path, cfg: ImportPolicyConfig, task: Spaces | None) -> Fou
 
     spaces = offered(cfg, task) if task else _lone_state(module, cfg.module, cond_steps)
     about = {"class": cfg.module, "kwargs": cfg.module_kwargs}
-    return Found(cfg.module, about, weights, spaces, cond_steps, original, "the module itself")
+    return Found(cfg.module, about, weights, spaces, cond_steps, original, "your module")
 
 
 def _read_weights(path: Path) -> dict[str, Any]:

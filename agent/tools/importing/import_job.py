@@ -77,7 +77,7 @@ class ImportPolicy(TorchJob):
         if error is None:
             say(f"Actions were not checked against {found.original_name}, which cannot run here.")
         elif error == 0:
-            say(f"The imported policy gives exactly the actions of {found.original_name}.")
+            say(f"Check passed: the imported copy gives the same actions as {found.original_name}.")
         else:
             say(f"The actions differ from those of {found.original_name} by {error:.1e} at most.")
             if error > proof.TOLERANCE:
@@ -148,8 +148,9 @@ def _format_of(path: Path, cfg: ImportPolicyConfig) -> str:
 def _describe(policy: ImportedPolicy) -> None:
     (horizon, size), settings = policy.chunk_shape, policy.settings
     seen = ", ".join(f"{key} {list(x)}" for key, x in policy.spaces.obs.items())
+    outputs = f"a chunk of {horizon} actions, and executes {settings.executed} of them"
     say(
         f"{policy.frozen.name} observes {seen}, with a history of {settings.cond_steps}.\n"
-        f"  Action dimensions: {size}. Actions per chunk: {horizon}, of which it executes "
-        f"{settings.executed}."
+        f"  It outputs {outputs if horizon > 1 else 'one action at a time'}. "
+        f"Each action is {size}-dimensional."
     )

@@ -87,9 +87,10 @@ def _check_numbers(
     if fit.replays:
         error = fit.replay_error = replay.replay_error(states, fit.replays)
         follows = error < replay.MOST_ERROR
+        verdict = "differ from" if error > replay.EXACT else "match"
         say(
-            f"  replayed the actions of {len(fit.replays)} episodes: the error in the simulated "
-            f"states is {error:.1%} of the recorded motion"
+            f"  replayed the actions of {len(fit.replays)} episodes: the simulated states "
+            f"{verdict} the recorded ones (relative error {error:.1%})"
         )
         if error > replay.EXACT:
             causes = replay.check_timing(states, error, trials.replays(replay.JUDGED_STEPS, skip=1))

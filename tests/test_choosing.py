@@ -305,7 +305,7 @@ def test_a_policy_that_only_warmed_up_does_not_stand_in_for_the_last(aim, capsys
     keys = [*TUNE, aim, *task("Aim", 4, success=False, exact=True), "train.val_freq=2"]
     keys += ["train.n_critic_warmup_itr=2", "train.n_train_itr=3"]
     assert run_with("finetune", keys, itr3=ruin)["improved"] is False
-    verdict = r"Difference on \d+ fresh episodes \(the same for both policies\): return -"
+    verdict = r"Difference on \d+ confirmation episodes \(the same for both policies\): return -"
     assert re.search(rf"Iteration 3 was compared with it\. {verdict}", capsys.readouterr().out)
 
 

@@ -214,7 +214,7 @@ def test_a_list_with_a_glob_is_inspected_trained_on_and_resumed(capsys):
     files.act(Path("more"), made_up(seed=1))
     data = ["dataset.path=[d/*.hdf5,more]", "dataset.weights=[1,3]"]
     assert policytune.run("inspect", data)["dataset"]["episodes"] == 6
-    suggested = shlex.split(capsys.readouterr().out.split("env.* keys:\n")[1].splitlines()[0])
+    suggested = shlex.split(capsys.readouterr().out.split("them again:\n")[1].splitlines()[0])
     again = policytune.load_config("inspect", [k for k in suggested if "dataset.path=" in k])
     assert again.dataset.path == ["d/*.hdf5", "more"]
     policytune.run("pretrain", [*data, *SMALL, "network.width=8", "train.n_epochs=1", "logdir=a"])

@@ -19,13 +19,13 @@ from .helpers import finetuner, metrics
 
 def test_the_budget_follows_the_method_and_the_episodes():
     assert RESIDUAL.describe("residual", 383.4, 20_000) == (
-        "budget: episodes here last about 380 steps. On such tasks, residual usually needs\n"
-        "  38,000 to 380,000 steps for most of its gain.\n"
+        "budget: episodes here last about 380 steps. On such tasks, residual usually levels off\n"
+        "  after 38,000 to 380,000 steps.\n"
         "  The curve can look flat for the first 38,000 steps.\n"
         "  This run stops at 20,000 steps. Resume it with a larger train.max_env_steps to go on."
     )
     short = PPO_FROM_BASE.describe("finetune", 50, 400_000)
-    assert "at most 800,000 steps" in short and short.endswith("up to 160,000 steps.")
+    assert "within 800,000 steps" in short and short.endswith("up to 160,000 steps.")
 
 
 def test_the_time_left_ignores_a_slow_first_iteration(monkeypatch, capsys):
@@ -55,7 +55,7 @@ def test_a_run_says_its_budget_and_scores_and_marks_what_it_returns(base, capsys
     result = finetuner(base, "logdir=run").run()
     said, (first, last) = capsys.readouterr().out, metrics("run")
     length = -result["base_selection"]["return"]  # each step costs 1
-    assert "finetune usually needs" in said and f"last about {round(length)} steps" in said
+    assert "finetune usually levels off" in said and f"last about {round(length)} steps" in said
     assert re.search(rf"training.* \| validation, {first['env_steps']:,} steps ago: success", said)
     assert last["eval/return_low"] <= last["eval/return"] <= last["eval/return_high"]
     ((*_, base_score, returned),) = drawn

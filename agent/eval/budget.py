@@ -20,10 +20,10 @@ class UsualBudget(NamedTuple):
         fewest, most, flat = (_rounded(n * length) for n in (self.fewest, self.most, self.flat))
         # Short episodes have been seen to need far fewer steps, so only the upper end is given.
         is_short = episode_steps < self.shortest
-        span = f"at most {most:,}" if is_short else f"{fewest:,} to {most:,}"
+        span = f"within {most:,}" if is_short else f"after {fewest:,} to {most:,}"
         text = (
             f"budget: episodes here last about {_rounded(episode_steps):,} steps. On such tasks, "
-            f"{method} usually needs\n  {span} steps for most of its gain."
+            f"{method} usually levels off\n  {span} steps."
         )
         if flat:
             first = "up to" if is_short else "the first"

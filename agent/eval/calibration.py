@@ -51,7 +51,8 @@ class Calibrator:
         `play_at` plays the base's episodes with that noise. `starts_high` tries the top first.
         """
         little = max(1, sum(level <= _LITTLE for level in levels))
-        tried, low, high = {}, 0, len(levels)
+        tried: dict[float, Results] = {}
+        low, high = 0, len(levels)
         if self.rarely_succeeds():
             high = sum(level <= _BOLD for level in levels) if self._bold else little
         while low < high and has_time():
@@ -91,7 +92,7 @@ class Calibrator:
         form = number_format(self._base.score, name)
         hurts = chosen in tried and not self.keeps_most(tried[chosen])
         if not finished and chosen not in tried:
-            reason = "The budget was too small to test this level, so it is a cautious guess."
+            reason = "This is a cautious guess, since the budget left no room for another test."
         elif not finished:
             reason = "The budget was too small to test higher levels."
         elif self.rarely_succeeds() and self._bold:
@@ -101,7 +102,10 @@ class Calibrator:
         elif hurts:
             reason = "This is the lowest level."
         else:
-            reason = f"This is the highest level tested that did not hurt the {name} too much."
+            reason = (
+                "More noise explores better, so the highest level that passed is used. A level "
+                f"passes if the {name} is at least {self._kept:.2g} times that with no noise."
+            )
         scores = [f"{self._base.score[name]:{form}} with no noise"]
         scores += [f"{tried[x].score[name]:{form}} with noise {x:g}" for x in sorted(tried)]
         say(f"Action noise test: the base policy's {name} is {', '.join(scores)}.")

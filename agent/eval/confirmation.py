@@ -27,7 +27,10 @@ class Verdict(NamedTuple):
         if has_success:
             text += f", success {100 * success.mean:+.1f} ± {100 * success.error:.1f} points"
         kind = "the same for both policies" if self.paired else "unpaired"
-        return f"Difference on {episodes} fresh episodes ({kind}): {text} (± one standard error)."
+        return (
+            f"Difference on {episodes} confirmation episodes ({kind}): {text} "
+            "(± one standard error)."
+        )
 
 
 def is_gain(comparison: Comparison, level: float, last_look: bool = False) -> bool:

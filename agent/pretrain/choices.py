@@ -86,7 +86,7 @@ def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice
     if numbers > _VERY_WIDE_CHUNK:
         yield Choice({"network.width": 512, "network.depth": 3}, f"a chunk has {numbers} values")
     elif _is_varied(found):
-        reason = "the actions are not a simple function of the observation, so the MLP is deeper"
+        reason = "the actions are not a simple function of the observation, and need a deep MLP"
         yield Choice({"network.width": 256, "network.depth": 5}, reason)
     else:
         reason = "the actions are easy to predict, so a small network is enough"

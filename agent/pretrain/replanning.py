@@ -21,14 +21,13 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
     form, episodes = number_format(score, name), len(tried[horizon].returns)
-    shorter = min(steps, horizon // 2)
-    new, old = (f"{tried[n].score[name]:{form}}" for n in (shorter, horizon))
-    scores = f"({name} {new} against {old}, on {episodes} episodes)"
+    each = (f"{x.score[name]:{form}} with {n} action{'s' * (n > 1)}" for n, x in tried.items())
+    scores = f"({name} {', '.join(each)}; {episodes} episodes each)"
     if steps < horizon:
-        return steps, f"replanning after {steps} of a chunk's {horizon} actions is better {scores}"
+        return steps, f"executing only part of each chunk scored clearly better {scores}"
     return steps, (
-        f"the policy executes all {horizon} actions of each chunk. Replanning after {shorter} "
-        f"doubles the computation, and was not clearly worth it {scores}"
+        f"the policy executes all {horizon} actions of each chunk. Executing half would cost twice "
+        f"the computation, for no clear gain {scores}"
     )
 
 

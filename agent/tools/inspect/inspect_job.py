@@ -149,4 +149,4 @@ class InspectJob(TorchJob):
         draft.write_text(look.draft, encoding="utf-8")
         path = f"dataset.path={as_override(self.cfg.dataset.path)}"
         use = command("inspect", f"--config-dir={folder}", f"task={starter.NAME}", path)
-        say(f"Saved the task to {draft}. To use that file in place of the env.* keys:\n  {use}")
+        say(f"Saved your env.* settings to {draft}. To avoid typing them again:\n  {use}")

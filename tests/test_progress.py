@@ -19,8 +19,8 @@ from .helpers import finetuner, metrics
 
 def test_the_budget_follows_the_method_and_the_episodes():
     assert RESIDUAL.describe("residual", 383.4, 20_000) == (
-        "budget: episodes here last about 380 steps. On such tasks, residual usually levels off\n"
-        "  after 38,000 to 380,000 steps.\n"
+        "What to expect: with episodes of about 380 steps, the score usually levels off\n"
+        "  after 38,000 to 380,000 steps of residual.\n"
         "  The curve can look flat for the first 38,000 steps.\n"
         "  This run stops at 20,000 steps. Resume it with a larger train.max_env_steps to go on."
     )
@@ -55,7 +55,7 @@ def test_a_run_says_its_budget_and_scores_and_marks_what_it_returns(base, capsys
     result = finetuner(base, "logdir=run").run()
     said, (first, last) = capsys.readouterr().out, metrics("run")
     length = -result["base_selection"]["return"]  # each step costs 1
-    assert "finetune usually levels off" in said and f"last about {round(length)} steps" in said
+    assert "steps of finetune" in said and f"episodes of about {round(length)} steps" in said
     assert re.search(rf"training.* \| validation, {first['env_steps']:,} steps ago: success", said)
     assert last["eval/return_low"] <= last["eval/return"] <= last["eval/return_high"]
     ((*_, base_score, returned),) = drawn

@@ -22,8 +22,8 @@ class UsualBudget(NamedTuple):
         is_short = episode_steps < self.shortest
         span = f"within {most:,}" if is_short else f"after {fewest:,} to {most:,}"
         text = (
-            f"budget: episodes here last about {_rounded(episode_steps):,} steps. On such tasks, "
-            f"{method} usually levels off\n  {span} steps."
+            f"What to expect: with episodes of about {_rounded(episode_steps):,} steps, the score "
+            f"usually levels off\n  {span} steps of {method}."
         )
         if flat:
             first = "up to" if is_short else "the first"

@@ -91,10 +91,8 @@ class Calibrator:
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
         hurts = chosen in tried and not self.keeps_most(tried[chosen])
-        if not finished and chosen not in tried:
-            reason = "This is a cautious guess, since the budget left no room for another test."
-        elif not finished:
-            reason = "The budget was too small to test higher levels."
+        if not finished:
+            reason = "It is a cautious guess, since a full search needs a longer run."
         elif self.rarely_succeeds() and self._bold:
             reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():
@@ -102,13 +100,15 @@ class Calibrator:
         elif hurts:
             reason = "This is the lowest level."
         else:
-            reason = (
-                "More noise explores better, so the highest level that passed is used. A level "
-                f"passes if the {name} is at least {self._kept:.2g} times that with no noise."
-            )
-        scores = [f"{self._base.score[name]:{form}} with no noise"]
-        scores += [f"{tried[x].score[name]:{form}} with noise {x:g}" for x in sorted(tried)]
-        say(f"Action noise test: the base policy's {name} is {', '.join(scores)}.")
+            reason = "It is the highest level tolerated, since more noise explores better."
+        say(
+            "Testing how much action noise the base policy tolerates, on "
+            f"{len(self._base.returns)} validation episodes:\n"
+            f"  no noise: {name} {self._base.score[name]:{form}}"
+        )
+        for level, results in sorted(tried.items(), key=lambda entry: entry[0]):
+            verdict = "tolerated" if self.keeps_most(results) else "not tolerated"
+            say(f"  noise {level:g}: {name} {results.score[name]:{form}}, {verdict}")
         say(f"auto: {choice}. {reason}")
         if hurts:
             warn(

@@ -76,7 +76,9 @@ def _sampler(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Cho
         yield Choice({"policy.predict": "x0"}, reason)
     elif is_mlp and left is not None:
         values = {"policy.predict": "noise", "policy.denoising_steps": 20}
-        yield Choice(values, f"the actions look noisy or multimodal ({_explains(left, 'only ')})")
+        yield Choice(
+            values, f"these diffusion settings suit varied actions ({_explains(left, 'only ')})"
+        )
 
 
 def _size(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Choice]:

@@ -11,23 +11,22 @@ _SUCCESS_GAIN, _RETURN_GAIN = 0.15, 0.05  # the second as a share of the return
 
 
 def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple[int, str]:
-    """Halve them while that clearly helps. Also returns the scores, in words."""
+    """Halve them while that clearly helps. Also returns the reason."""
     steps, tried = horizon, {horizon: play_with(horizon)}
     while steps > 1:
         tried[steps // 2] = play_with(steps // 2)
         if not _is_worth_it(tried[steps // 2], tried[steps]):
             break
         steps //= 2
+    if steps == horizon:
+        whole = f"the policy executes all {horizon} actions of each chunk"
+        return steps, f"{whole}. In a test, replanning more often was not worth its cost"
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
-    form, episodes = number_format(score, name), len(tried[horizon].returns)
-    each = (f"{x.score[name]:{form}} with {n} action{'s' * (n > 1)}" for n, x in tried.items())
-    scores = f"({name} {', '.join(each)}; {episodes} episodes each)"
-    if steps < horizon:
-        return steps, f"executing only part of each chunk scored clearly better {scores}"
+    old, new = (format(tried[n].score[name], number_format(score, name)) for n in (horizon, steps))
     return steps, (
-        f"the policy executes all {horizon} actions of each chunk. Executing half would cost twice "
-        f"the computation, for no clear gain {scores}"
+        f"executing {steps} of each chunk's {horizon} actions, and then replanning, raised the "
+        f"{name} from {old} to {new} on {len(tried[horizon].returns)} episodes"
     )
 
 

@@ -148,8 +148,8 @@ class TrainResidualAgent(TrainAgent):
                 found, f"the action noise level is set to {level:g}", "residual.bound"
             )
             say(
-                f"auto: residual.bound={asked:g}, chosen from that noise level. Actions are scaled "
-                f"to [-1, 1], and the correction can move each by up to {asked:g}."
+                f"auto: residual.bound={asked:g}, chosen from that noise level. It is the largest "
+                "correction allowed, on a scale where actions run from -1 to 1."
             )
         tuning.bound, tuning.noise_std = asked, reach.noise(level, asked)
         if level is None:

@@ -71,7 +71,7 @@ class ExportJob(TorchJob):
             ports = [port for port in self.planner.inputs if port.key is not None]
             arrays: Any = {port.name: first.arrays[str(port.key)] for port in ports}
             np.savez(folder / "observation.npz", **arrays)
-            say(f"Wrote {folder / 'observation.npz'}, the start of an episode of {first.origin}.")
+            say(f"Wrote {folder / 'observation.npz'}, a sample input from {first.origin}.")
         else:
             say("With no simulator or dataset to take an observation from, the example only loads.")
         say(f"To run it with only onnxruntime and numpy: python {shlex.quote(str(example))}")

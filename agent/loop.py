@@ -231,7 +231,7 @@ class TrainingLoop(JudgedJob):
         """`episode_steps` is the starting policy's mean, which says little if it is untrained."""
         if self.usual_budget and self.cfg.env.n_envs <= NARROW:  # wider runs were not measured
             length = episode_steps if self.has_base else time_limit(self.cfg.env) or episode_steps
-            say(self.usual_budget.describe(self.label, length, self.cfg.train.max_env_steps))
+            say(self.usual_budget.describe(length, self.cfg.train.max_env_steps))
 
     def _loop(self) -> str:
         """Returns the config key of what ended it."""

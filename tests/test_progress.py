@@ -18,14 +18,14 @@ from .helpers import finetuner, metrics
 
 
 def test_the_budget_follows_the_method_and_the_episodes():
-    assert RESIDUAL.describe("residual", 383.4, 20_000) == (
-        "What to expect: with episodes of about 380 steps, the score usually levels off\n"
-        "  after 38,000 to 380,000 steps of residual.\n"
-        "  The curve can look flat for the first 38,000 steps.\n"
+    assert RESIDUAL.describe(383.4, 20_000) == (
+        "What to expect: with episodes of about 380 steps, this job usually needs\n"
+        "  38,000 to 380,000 environment steps to get near its final score.\n"
+        "  It can take 38,000 steps before the score starts to rise.\n"
         "  This run stops at 20,000 steps. Resume it with a larger train.max_env_steps to go on."
     )
-    short = PPO_FROM_BASE.describe("finetune", 50, 400_000)
-    assert "within 800,000 steps" in short and short.endswith("up to 160,000 steps.")
+    short = PPO_FROM_BASE.describe(50, 400_000)
+    assert "up to 800,000" in short and "take 160,000 steps" in short and "This run" not in short
 
 
 def test_the_time_left_ignores_a_slow_first_iteration(monkeypatch, capsys):
@@ -55,7 +55,10 @@ def test_a_run_says_its_budget_and_scores_and_marks_what_it_returns(base, capsys
     result = finetuner(base, "logdir=run").run()
     said, (first, last) = capsys.readouterr().out, metrics("run")
     length = -result["base_selection"]["return"]  # each step costs 1
-    assert "steps of finetune" in said and f"episodes of about {round(length)} steps" in said
+    assert (
+        "up to 800,000 environment steps" in said
+        and f"episodes of about {round(length)} steps" in said
+    )
     assert re.search(rf"training.* \| validation, {first['env_steps']:,} steps ago: success", said)
     assert last["eval/return_low"] <= last["eval/return"] <= last["eval/return_high"]
     ((*_, base_score, returned),) = drawn

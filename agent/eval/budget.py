@@ -14,20 +14,19 @@ class UsualBudget(NamedTuple):
     flat: int  # before a gain may show; 0 where that was not measured
     shortest: int = 1  # steps: shorter episodes count as this long
 
-    def describe(self, method: str, episode_steps: float, allowed: int | None) -> str:
+    def describe(self, episode_steps: float, allowed: int | None) -> str:
         """`allowed` is the run's own budget, if that is given in steps."""
         length = max(episode_steps, self.shortest)
         fewest, most, flat = (_rounded(n * length) for n in (self.fewest, self.most, self.flat))
         # Short episodes have been seen to need far fewer steps, so only the upper end is given.
         is_short = episode_steps < self.shortest
-        span = f"within {most:,}" if is_short else f"after {fewest:,} to {most:,}"
+        span = f"up to {most:,}" if is_short else f"{fewest:,} to {most:,}"
         text = (
-            f"What to expect: with episodes of about {_rounded(episode_steps):,} steps, the score "
-            f"usually levels off\n  {span} steps of {method}."
+            f"What to expect: with episodes of about {_rounded(episode_steps):,} steps, this job "
+            f"usually needs\n  {span} environment steps to get near its final score."
         )
         if flat:
-            first = "up to" if is_short else "the first"
-            text += f"\n  The curve can look flat for {first} {flat:,} steps."
+            text += f"\n  It can take {flat:,} steps before the score starts to rise."
         if allowed and allowed < fewest:
             text += f"\n  This run stops at {allowed:,} steps."
             text += " Resume it with a larger train.max_env_steps to go on."

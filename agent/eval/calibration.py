@@ -92,7 +92,7 @@ class Calibrator:
         form = number_format(self._base.score, name)
         hurts = chosen in tried and not self.keeps_most(tried[chosen])
         if not finished:
-            reason = "It is a cautious guess, since a full search needs a longer run."
+            reason = "It is a cautious guess: this run is too short to finish the noise test."
         elif self.rarely_succeeds() and self._bold:
             reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():
@@ -100,7 +100,7 @@ class Calibrator:
         elif hurts:
             reason = "This is the lowest level."
         else:
-            reason = "It is the highest level tolerated, since more noise explores better."
+            reason = "More noise explores better, so the highest tolerated level is used."
         say(
             "Testing how much action noise the base policy tolerates, on "
             f"{len(self._base.returns)} validation episodes:\n"
@@ -109,6 +109,8 @@ class Calibrator:
         for level, results in sorted(tried.items(), key=lambda entry: entry[0]):
             verdict = "tolerated" if self.keeps_most(results) else "not tolerated"
             say(f"  noise {level:g}: {name} {results.score[name]:{form}}, {verdict}")
+        if not self.rarely_succeeds():
+            say(f"  Tolerated means a relative drop in {name} of at most {1 - self._kept:.0%}.")
         say(f"auto: {choice}. {reason}")
         if hurts:
             warn(

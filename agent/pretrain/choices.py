@@ -77,7 +77,7 @@ def _sampler(cfg: PretrainConfig, found: Survey, spaces: Spaces) -> Iterator[Cho
     elif is_mlp and left is not None:
         values = {"policy.predict": "noise", "policy.denoising_steps": 20}
         yield Choice(
-            values, f"these diffusion settings suit varied actions ({_explains(left, 'only ')})"
+            values, f"these suit actions that are hard to predict ({_explains(left, 'only ')})"
         )
 
 

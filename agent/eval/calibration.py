@@ -110,7 +110,8 @@ class Calibrator:
             verdict = "tolerated" if self.keeps_most(results) else "not tolerated"
             say(f"  noise {level:g}: {name} {results.score[name]:{form}}, {verdict}")
         if not self.rarely_succeeds():
-            say(f"  Tolerated means a relative drop in {name} of at most {1 - self._kept:.0%}.")
+            what = "success rate" if name == "success" else "lead over random actions"
+            say(f"  Tolerated means that the policy keeps at least {self._kept:.0%} of its {what}.")
         say(f"auto: {choice}. {reason}")
         if hurts:
             warn(

@@ -92,7 +92,7 @@ class Calibrator:
         form = number_format(self._base.score, name)
         hurts = chosen in tried and not self.keeps_most(tried[chosen])
         if not finished:
-            reason = "It is a cautious guess: this run is too short to finish the noise test."
+            reason = "It is a cautious guess: testing more levels would use too much of the budget."
         elif self.rarely_succeeds() and self._bold:
             reason = "The base policy rarely succeeds, and this much does not clearly hurt it."
         elif self.rarely_succeeds():

@@ -20,7 +20,8 @@ def choose_act_steps(horizon: int, play_with: Callable[[int], Results]) -> tuple
         steps //= 2
     if steps == horizon:
         whole = f"the policy executes all {horizon} actions of each chunk"
-        return steps, f"{whole}. In a test, replanning more often was not worth its cost"
+        trial = "This run also tried replanning more often, but the score did not improve enough"
+        return steps, f"{whole}. {trial}"
     score = tried[horizon].score
     name = "success" if any(each.score["success"] for each in tried.values()) else "return"
     old, new = (format(tried[n].score[name], number_format(score, name)) for n in (horizon, steps))

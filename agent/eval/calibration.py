@@ -90,7 +90,8 @@ class Calibrator:
         chosen, tried, finished = calibration
         name = "success" if self._n_successes > _RARE else "return"
         form = number_format(self._base.score, name)
-        hurts = chosen in tried and not self.keeps_most(tried[chosen])
+        tolerated = {level: self.keeps_most(tried[level]) for level in sorted(tried)}
+        hurts = not tolerated.get(chosen, True)
         if not finished:
             reason = "It is a cautious guess: testing more levels would use too much of the budget."
         elif self.rarely_succeeds() and self._bold:
@@ -106,9 +107,9 @@ class Calibrator:
             f"{len(self._base.returns)} validation episodes:\n"
             f"  no noise: {name} {self._base.score[name]:{form}}"
         )
-        for level, results in sorted(tried.items(), key=lambda entry: entry[0]):
-            verdict = "tolerated" if self.keeps_most(results) else "not tolerated"
-            say(f"  noise {level:g}: {name} {results.score[name]:{form}}, {verdict}")
+        for level, passed in tolerated.items():
+            verdict = "tolerated" if passed else "not tolerated"
+            say(f"  noise {level:g}: {name} {tried[level].score[name]:{form}}, {verdict}")
         if not self.rarely_succeeds():
             what = "success rate" if name == "success" else "lead over random actions"
             say(f"  Tolerated means that the policy keeps at least {self._kept:.0%} of its {what}.")
